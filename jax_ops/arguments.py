@@ -1,0 +1,199 @@
+"""Checks and converts the arguments of the public functions."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import InconclusiveDimensionOperation
+from jax.typing import DTypeLike
+
+FLOATS = tuple(map(np.dtype, (np.float32, np.float16, jnp.bfloat16, np.float64)))
+INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for bits in (8, 16, 32, 64) for sign in ("", "u"))
+
+_MOST_ELEMENTS = 2**48
+_SCALARS = (bool, int, float, complex)
+
+
+class Number(NamedTuple):
+    """A static number. The sign keeps `jit`'s cache from taking -0.0 for 0.0."""
+
+    value: int | float
+    negative: bool
+
+
+class Check(NamedTuple):
+    """Each method returns its argument in a standard form, or raises an error that names it."""
+
+    operator: str
+
+    def error(self, argument: str, wanted: str, got: object) -> str:
+        return f"{self.operator}: {argument} must be {wanted}, got {got}"
+
+    # Before `jit`. These run on every eager call, so each starts with its usual case.
+
+    def array(self, argument: str, value: Any) -> Any:
+        if isinstance(value, jax.Array):
+            return value
+        value = self._host_array(argument, value)
+        narrow = jax.dtypes.canonicalize_dtype(value.dtype)
+        if narrow != value.dtype and narrow.kind in "iu" and np.any(value.astype(narrow) != value):
+            raise ValueError(self.error(argument, f"within {narrow} while x64 is off", "larger values"))
+        return value
+
+    def indices(self, argument: str, value: Any) -> Any:
+        """Turns a 64-bit index that JAX would wrap into range into -1, which is dropped."""
+        if isinstance(value, jax.Array):
+            return value
+        value = self._host_array(argument, value)
+        narrow = jax.dtypes.canonicalize_dtype(value.dtype)
+        if narrow != value.dtype and narrow.kind in "iu":
+            narrowed = value.astype(np.int32)
+            return np.where(narrowed == value, narrowed, np.int32(-1))
+        return value
+
+    def pair(self, names: tuple[str, str], first: Any, second: Any) -> tuple[Any, Any]:
+        """Two operands, of which a Python scalar takes the other's dtype."""
+        if isinstance(first, jax.Array) and isinstance(second, jax.Array):
+            return first, second
+        if type(first) in _SCALARS and not (type(first) is float and type(second) is int):
+            second = self.array(names[1], second)
+            return self.scalar_like(names[0], first, second.dtype), second
+        first = self.array(names[0], first)
+        return first, self.scalar_like(names[1], second, first.dtype)
+
+    def scalar_like(self, argument: str, value: Any, dtype: DTypeLike) -> Any:
+        """A Python scalar as `dtype`; an array as it is."""
+        if type(value) not in (bool, int, float):
+            return self.array(argument, value)
+        return self.exactly(argument, value, jax.dtypes.canonicalize_dtype(dtype))
+
+    def exactly(self, argument: str, value: int | float, dtype: np.dtype) -> np.ndarray:
+        """Rounds to a float dtype; any other must hold the value as it is."""
+        if jnp.issubdtype(dtype, jnp.inexact):
+            huge = isinstance(value, int) and value.bit_length() > 1023
+            with np.errstate(over="ignore"):
+                return np.array((math.inf if value > 0 else -math.inf) if huge else float(value), dtype)
+        if dtype not in (*INTEGERS, np.dtype(bool)):
+            raise TypeError(self.error(f"the dtype that {argument} takes", "a usual one", dtype))
+        low, high = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not low <= value <= high or value != int(value):
+            raise ValueError(self.error(argument, f"a value that {dtype} holds exactly", value))
+        return np.array(int(value), dtype)
+
+    def number(self, argument: str, value: Any) -> Number:
+        if type(value) not in (int, float):
+            given, value = value, self._static(argument, value)
+            if not isinstance(value, Real):
+                raise TypeError(self.error(argument, "a real number", repr(given)))
+        if value != value:
+            return Number(math.nan, False)
+        return Number(value, value == 0 and math.copysign(1, value) < 0)
+
+    def integer(self, argument: str, value: Any) -> int:
+        if type(value) is int or jax.export.is_symbolic_dim(value):
+            return value
+        static = self._static(argument, value)
+        if isinstance(static, bool) or not isinstance(static, Integral):
+            raise TypeError(self.error(argument, "an integer", repr(value)))
+        return int(static)
+
+    def integers(self, argument: str, value: Any) -> tuple[int, ...]:
+        """One integer, or a sequence of them."""
+        if type(value) is int:
+            return (value,)
+        static = self._static(argument, value)
+        items = static if isinstance(static, tuple | list | range) else [static]
+        return tuple([self.integer(argument, item) for item in items])
+
+    def flag(self, argument: str, value: Any) -> bool:
+        if type(value) is bool:
+            return value
+        static = self._static(argument, value)
+        if not isinstance(static, int) or static not in (0, 1):
+            raise TypeError(self.error(argument, "True or False", repr(value)))
+        return bool(static)
+
+    def dtype(self, argument: str, value: DTypeLike, allowed: tuple[np.dtype, ...]) -> np.dtype:
+        """A dtype that was asked for by name."""
+        try:
+            dtype = np.dtype(value)
+        except TypeError:
+            raise TypeError(self.error(argument, _one_of(allowed), repr(value))) from None
+        if value is None or dtype not in allowed:
+            raise TypeError(self.error(argument, _one_of(allowed), value and dtype))
+        if dtype != jax.dtypes.canonicalize_dtype(dtype):
+            raise TypeError(f"{self.operator}: {argument} can be {dtype} only with jax_enable_x64 on")
+        return dtype
+
+    def _static(self, argument: str, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return value
+        if isinstance(value, jax.core.Tracer):
+            wanted = "static (a Python value, or one of jit's static arguments)"
+            raise TypeError(self.error(argument, wanted, "a traced value"))
+        return value.tolist() if hasattr(value, "dtype") and hasattr(value, "tolist") else value
+
+    def _host_array(self, argument: str, value: Any) -> np.ndarray:
+        if not isinstance(value, (np.ndarray, np.generic, *_SCALARS)) or np.ma.isMaskedArray(value):
+            wanted = "a JAX or NumPy array or a Python scalar (convert it with jnp.asarray)"
+            raise TypeError(self.error(argument, wanted, f"a {type(value).__name__}"))
+        array = np.asarray(value)
+        if array.dtype.kind in "OSUMm" or array.dtype.names or array.dtype == np.longdouble:
+            raise TypeError(self.error(argument, "of a numeric dtype that JAX has", array.dtype))
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+    # While tracing.
+
+    def has_dtype(self, argument: str, array: Array, allowed: tuple[np.dtype, ...]) -> None:
+        if array.dtype not in allowed:
+            wanted = f"of dtype {_one_of(allowed)} (convert it with astype)"
+            raise TypeError(self.error(argument, wanted, array.dtype))
+
+    def one_dtype(self, names: tuple[str, str], first: Array, second: Array) -> tuple[Array, Array]:
+        """Like `pair`, for a Python scalar that has already passed through a transformation."""
+        if _is_scalar_for(first, second.dtype):
+            first = first.astype(second.dtype)
+        elif _is_scalar_for(second, first.dtype):
+            second = second.astype(first.dtype)
+        if first.dtype != second.dtype:
+            wanted = f"of {names[0]}'s dtype, {first.dtype} (convert one with astype)"
+            raise TypeError(self.error(names[1], wanted, second.dtype))
+        return first, second
+
+    def has_shape(self, argument: str, array: Array, shape: tuple[int, ...], origin: str) -> None:
+        if array.ndim != len(shape) or any(map(surely_differ, array.shape, shape)):
+            raise ValueError(self.error(argument, f"of shape {shape}, {origin}", array.shape))
+
+    def allocatable(self, argument: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """XLA aborts the process on a shape whose size in bytes overflows."""
+        if surely_less(_MOST_ELEMENTS, math.prod(n for n in shape if n != 0)):
+            wanted = f"small enough for a result of at most {_MOST_ELEMENTS:,} elements"
+            raise ValueError(self.error(argument, wanted, f"a result of shape {shape}"))
+        return shape
+
+
+def surely_less(a: int, b: int) -> bool:
+    """False where symbolic sizes leave it undecided."""
+    try:
+        return bool(a < b)
+    except InconclusiveDimensionOperation:
+        return False
+
+
+def surely_differ(a: int, b: int) -> bool:
+    return surely_less(a, b) or surely_less(b, a)
+
+
+def _is_scalar_for(array: Array, dtype: np.dtype) -> bool:
+    if array.ndim or not jax.typeof(array).weak_type:
+        return False
+    return dtype in FLOATS and array.dtype.kind != "c" or (dtype in INTEGERS and array.dtype in INTEGERS)
+
+
+def _one_of(dtypes: tuple[np.dtype, ...]) -> str:
+    *others, last = map(str, dtypes)
+    return f"{', '.join(others)} or {last}"

@@ -1,0 +1,1 @@
+"""What every operator shares: choosing an implementation, lowering, batching and derivatives."""

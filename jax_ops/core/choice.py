@@ -1,0 +1,62 @@
+"""Chooses the implementation of a kernel call. Lowering and `explain` both ask here."""
+
+from dataclasses import dataclass
+
+import jax
+
+from ..tiling import PROFILES, Plan, Profile
+from . import backends
+from .kernel import Kernel, Types
+from .route import Name
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What runs for one kernel call."""
+
+    operator: str
+    implementation: Name
+    reason: str | None
+    """Why it falls back to XLA, if it does."""
+    plan: Plan | None
+    """None where XLA does the tiling."""
+    backend: str = "xla"
+
+
+def choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bool = False) -> Choice:
+    """`device` is a profile, or the reason why the device has none."""
+    named = kernel.route.implementation
+    problem = kernel.problem(types)
+    if named == "xla" or problem is None:
+        return Choice(kernel.name, "xla", None, None)
+
+    def fall_back(reason: str, plan: Plan | None = None) -> Choice:
+        if named:
+            raise NotImplementedError(
+                f"{kernel.name}: implementation={named!r} can't serve this call: {reason}"
+            )
+        return Choice(kernel.name, "xla", reason, plan)
+
+    profile = kernel.route.profile or device
+    if isinstance(profile, str):
+        return fall_back(profile)
+    if named == "pallas" and profile.backend == "native":
+        profile = PROFILES["h100"]
+    if named == "native" and profile.backend != "native":
+        return fall_back(f"the native kernels run on CPU only, not on {profile.name}")
+    if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
+        return fall_back("a kernel can't be planned for symbolic shapes")
+    if partitioned:
+        return fall_back(
+            "the compiler shards the program over several devices (Auto axes);"
+            " use Explicit axes or jax.shard_map to run a kernel on each shard"
+        )
+
+    plan = problem.plan(profile, kernel.route.strategy)
+    if profile.backend is None:
+        return fall_back(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
+    arrays = [*types, *kernel.signature(types).results]
+    if reason := backends.load(profile.backend).refusal(plan, arrays):
+        return fall_back(reason)
+    implementation: Name = "native" if profile.backend == "native" else "pallas"
+    return Choice(kernel.name, implementation, None, plan, profile.backend)

@@ -1,0 +1,73 @@
+"""Derives every mode and order of differentiation from a kernel's `forward` and `backward`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
+
+from .kernel import Arrays, Cotangents, Kernel
+from .sharding import made_to_agree
+
+
+def apply(kernel: Kernel, *operands: Array) -> Arrays:
+    """Calls a kernel as an operator: a `custom_vjp`, inside a `custom_jvp` that adds forward mode."""
+    agreeing = made_to_agree(kernel.signature, operands)
+    operator = jax.custom_jvp(lambda *operands: _with_vjp(kernel, operands)(*operands))
+    operator.defjvp(partial(_push_forward, kernel, SymbolicZero), symbolic_zeros=True)
+    return operator(*agreeing)
+
+
+def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tuple[Arrays, Any]:
+    if not kernel.linear:
+        return _push_forward(kernel, ad.Zero, primals, tangents)
+    results = kernel.bind(*primals)
+    if isinstance(tangents[0], ad.Zero):
+        return results, _zero_tangents(ad.Zero, results)
+    return results, kernel.bind(tangents[0], *primals[1:])
+
+
+def transpose_rule(cotangents: Sequence[Any], first: Any, *rest: Array, kernel: Kernel) -> Cotangents:
+    if isinstance(cotangents[0], ad.Zero):
+        return [None] * (1 + len(rest))
+    return kernel.backward([first.aval, *map(jax.typeof, rest)], rest, cotangents)
+
+
+def _with_vjp(kernel: Kernel, operands: Arrays) -> Callable[..., Arrays]:
+    types = [jax.typeof(operand) for operand in operands]
+
+    def forward(*operands: Array) -> tuple[Arrays, Arrays]:
+        results, residuals = kernel.forward(operands)
+        return list(results), residuals
+
+    operator = jax.custom_vjp(lambda *operands: list(kernel.bind(*operands)))
+    operator.defvjp(forward, lambda *arguments: tuple(kernel.backward(types, *arguments)))
+    return operator
+
+
+def _push_forward(
+    kernel: Kernel, zero: Any, primals: Arrays, tangents: Sequence[Any]
+) -> tuple[Arrays, Any]:
+    """Transposes the pullback. Reverse mode transposes it again, and gets `backward`'s kernels."""
+    moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, zero) and _is_float(t)}
+    operator = _with_vjp(kernel, primals)
+
+    def float_results(moved: dict[int, Array]) -> tuple[dict[int, Array], Arrays]:
+        results = operator(*(moved.get(i, primal) for i, primal in enumerate(primals)))
+        return {i: result for i, result in enumerate(results) if _is_float(result)}, results
+
+    floats, pullback, results = jax.vjp(float_results, {i: primals[i] for i in moving}, has_aux=True)
+    (pushed,) = jax.linear_transpose(pullback, floats)((moving,))
+    return results, [pushed.get(i, z) for i, z in enumerate(_zero_tangents(zero, results))]
+
+
+def _zero_tangents(zero: Any, results: Arrays) -> list[Any]:
+    return [zero(jax.typeof(result).to_tangent_aval()) for result in results]
+
+
+def _is_float(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)

@@ -1,0 +1,59 @@
+"""Lowers a kernel's primitive for one platform: chooses, plans, and traces the back end."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax.core import ShapedArray
+from jax.interpreters import mlir
+from jax.sharding import ManualAxisType
+
+from ..native.library import warn_if_cause_of
+from .backends import Backend
+from .choice import Choice, choose
+from .devices import profile_for
+from .kernel import Arrays, Kernel
+from .sharding import mesh_of, on_each_shard
+
+
+def lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, kernel: Kernel) -> Any:
+    # From here on each device works by itself, and the Pallas interpreter fails on varying types.
+    context = context.replace(
+        avals_in=[_unvarying(type_) for type_ in context.avals_in],
+        avals_out=[_unvarying(type_) for type_ in context.avals_out],
+    )
+    function = _implement(platform, context, kernel)
+    return mlir.lower_fun(function, multiple_results=True)(context, *values)
+
+
+def _implement(
+    platform: str, context: mlir.LoweringRuleContext, kernel: Kernel
+) -> Callable[..., Arrays]:
+    types = context.avals_in
+    if mesh_of(types).explicit_axes:
+        return on_each_shard(kernel.on_shard, kernel.signature(types), types)
+    partitioned = _compiler_partitions(context.module_context.axis_context)
+    choice = choose(kernel, types, profile_for(platform), partitioned)
+    warn_if_cause_of(choice.reason)
+    backend = _backend(choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked)
+    return lambda *operands: kernel.compute(backend, operands)
+
+
+def _backend(choice: Choice, partitioned: bool, *, interpret: bool, checked: bool) -> Backend:
+    if choice.backend == "xla" or not (choice.plan and choice.plan.tiles):
+        # With nothing to read, the definition folds to a constant.
+        return Backend("xla", partitioned=partitioned)
+    if choice.backend == "native":
+        return Backend("native", plan=choice.plan)
+    mode = "compiled" if not interpret else "checked" if checked else "interpreted"
+    return Backend(choice.backend, plan=choice.plan, mode=mode)
+
+
+def _compiler_partitions(axis_context: Any) -> bool:
+    if isinstance(axis_context, mlir.SPMDAxisContext):
+        sizes = axis_context.mesh.shape
+        return any(sizes[axis] > 1 for axis in sizes if axis not in axis_context.manual_axes)
+    return axis_context.num_devices > 1
+
+
+def _unvarying(type_: ShapedArray) -> ShapedArray:
+    return type_.update(manual_axis_type=ManualAxisType())

@@ -1,0 +1,64 @@
+"""Makes a JAX primitive of a kernel, with a rule for every transformation."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from . import derivatives, lowering, sharding
+from .kernel import Arrays, Kernel
+
+KernelClass = TypeVar("KernelClass", bound=type[Kernel])
+
+
+def register(kernel_class: KernelClass) -> KernelClass:
+    primitive = Primitive("jax_ops" + re.sub("[A-Z]", r"_\g<0>", kernel_class.__name__).lower())
+    primitive.multiple_results = True
+    primitive.def_impl(_run_eagerly)
+    primitive.def_abstract_eval(_result_types)
+    batching.fancy_primitive_batchers[primitive] = _batch
+    ad.primitive_jvps[primitive] = derivatives.jvp_rule
+    if kernel_class.linear:
+        ad.primitive_transposes[primitive] = derivatives.transpose_rule
+    mlir.register_lowering(primitive, partial(lowering.lower, "target"))
+    for platform in ("cpu", "cuda", "tpu"):
+        mlir.register_lowering(primitive, partial(lowering.lower, platform), platform=platform)
+    kernel_class.primitive = primitive
+    return kernel_class
+
+
+@partial(jax.jit, static_argnums=0)
+def _run_compiled(kernel: Kernel, *operands: Array) -> Arrays:
+    return kernel.bind(*operands)
+
+
+def _run_eagerly(*operands: Array, kernel: Kernel) -> Arrays:
+    with jax.disable_jit(False):
+        return _run_compiled(kernel, *operands)
+
+
+def _result_types(*types: ShapedArray, kernel: Kernel) -> list[ShapedArray]:
+    return sharding.result_types(kernel.signature(types), types)
+
+
+def _batch(
+    mapped: Any, operands: Arrays, axes: Sequence[int | None], *, kernel: Kernel
+) -> tuple[Arrays, Sequence[int | None]]:
+    if all(axis is None for axis in axes):
+        results = kernel.bind(*operands)
+        return results, [None] * len(results)
+
+    def batch_first(operand: Array, axis: int | None) -> Array:
+        if axis is None and kernel.broadcasts:
+            return jnp.expand_dims(operand, 0)
+        return batching.bdim_at_front(operand, axis, mapped.size, mapped.explicit_mesh_axis)
+
+    results = kernel.bind(*map(batch_first, operands, axes))
+    return results, [0] * len(results)

@@ -1,0 +1,43 @@
+"""Which implementation a call asks for."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ..tiling import Profile
+
+Name = Literal["pallas", "native", "xla"]
+Implementation = Name | None
+
+
+@dataclass(frozen=True)
+class Route:
+    """A static parameter of every kernel call, which its derivatives inherit.
+
+    Users set only `implementation`. Tests pass a whole Route as `implementation=` to reach other
+    plans, since `jit`'s cache would hide a patched global.
+    """
+
+    implementation: Implementation = None
+    profile: Profile | None = None
+    """Replaces the device's profile. On CPU, a GPU's or TPU's runs its kernels interpreted."""
+    strategy: str | None = None
+    checked: bool = False
+    """Whether the Pallas interpreter checks every access, which takes host callbacks."""
+
+    def __repr__(self) -> str:
+        overrides = [self.profile and self.profile.name, self.strategy, self.checked and "checked"]
+        return "/".join(filter(None, [self.implementation or "default", *overrides]))
+
+
+_ROUTES = {name: Route(name) for name in (None, *get_args(Name))}
+
+
+def as_route(operator: str, implementation: object) -> Route:
+    if isinstance(implementation, Route):
+        return implementation
+    if isinstance(implementation, str | None) and implementation in _ROUTES:
+        return _ROUTES[implementation]
+    raise ValueError(
+        f"{operator}: implementation must be None, 'pallas', 'native' or 'xla',"
+        f" got {implementation!r}"
+    )

@@ -1,0 +1,93 @@
+"""Runs a kernel on each shard of operands that are split over a mesh's Explicit or manual axes."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import jax
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from .signature import Labels, Signature
+
+MeshAxes = tuple[str, ...]
+Splits = dict[Hashable, MeshAxes]
+"""The mesh axes that split each label. A label that is whole has no entry."""
+
+
+def mesh_of(types: Iterable[ShapedArray]) -> AbstractMesh:
+    meshes = (type_.sharding.mesh for type_ in types)
+    return next((mesh for mesh in meshes if not mesh.empty), jax.sharding.get_abstract_mesh())
+
+
+def find_splits(signature: Signature, types: Sequence[ShapedArray]) -> Splits:
+    """Where operands disagree, the earlier one has its way."""
+    splits: Splits = {}
+    for labels, type_ in zip(signature.operands, types, strict=True):
+        for label, entry in zip(labels, type_.sharding.spec, strict=True):
+            if label is None or entry is None or label in splits:
+                continue
+            axes = entry if isinstance(entry, tuple) else (entry,)
+            if not set(axes) & set(splitting(splits, splits)):
+                splits[label] = axes
+    return splits
+
+
+def splitting(splits: Splits, labels: Iterable[Hashable]) -> MeshAxes:
+    """All the mesh axes that split any of `labels`."""
+    return tuple(axis for label in labels for axis in splits.get(label, ()))
+
+
+def _spec(splits: Splits, labels: Labels) -> PartitionSpec:
+    return PartitionSpec(*(splits.get(label) for label in labels))
+
+
+def made_to_agree(
+    describe: Callable[[Sequence[ShapedArray]], Signature], operands: Sequence[Array]
+) -> Sequence[Array]:
+    """The operands, sharded as the kernel needs them, and varying over the same manual axes."""
+    types = [jax.typeof(operand) for operand in operands]
+    mesh = mesh_of(types)
+    if mesh.empty:
+        return operands
+    signature = describe(types)
+    splits = find_splits(signature, types)
+    varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
+
+    def agreeing(operand: Array, type_: ShapedArray, labels: Labels) -> Array:
+        if (spec := _spec(splits, labels)) != type_.sharding.spec:
+            operand = jax.sharding.reshard(operand, NamedSharding(mesh, spec))
+        if missing := varying - type_.manual_axis_type.varying:
+            operand = lax.pcast(operand, tuple(sorted(missing)), to="varying")
+        return operand
+
+    return list(map(agreeing, operands, types, signature.operands))
+
+
+def result_types(signature: Signature, types: Sequence[ShapedArray]) -> list[ShapedArray]:
+    mesh, splits = mesh_of(types), find_splits(signature, types)
+    return [
+        types[0].update(
+            shape=shape,
+            dtype=dtype,
+            weak_type=False,
+            sharding=NamedSharding(mesh, _spec(splits, labels)),
+        )
+        for shape, dtype, labels in signature.results
+    ]
+
+
+def on_each_shard(
+    function: Callable[[Splits, Sequence[Array]], Sequence[Array]],
+    signature: Signature,
+    types: Sequence[ShapedArray],
+) -> Callable[..., Sequence[Array]]:
+    """Maps `function` over the mesh's Explicit axes."""
+    mesh, splits = mesh_of(types), find_splits(signature, types)
+    return jax.shard_map(
+        lambda *shards: tuple(function(splits, shards)),
+        mesh=mesh,
+        axis_names=frozenset(mesh.explicit_axes),
+        in_specs=tuple(_spec(splits, labels) for labels in signature.operands),
+        out_specs=tuple(_spec(splits, result.labels) for result in signature.results),
+        check_vma=False,
+    )

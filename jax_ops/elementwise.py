@@ -1,0 +1,107 @@
+"""`threshold`, `relu` and `threshold_grad`."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .arguments import FLOATS, Check, Number, surely_differ
+from .core.derivatives import apply
+from .core.route import Implementation, Route, as_route
+from .kernels.elementwise import Constant, Threshold, ThresholdGrad
+from .numerics import sum_dtype
+
+_DTYPES = (*FLOATS, *map(np.dtype, ("int8", "uint8", "int32", "int64")))
+_ZERO = Number(0, False)
+_THRESHOLD_GRAD, _THRESHOLD, _RELU = map(Check, ("threshold_grad", "threshold", "relu"))
+
+
+def threshold_grad(
+    grad: ArrayLike, x: ArrayLike, threshold: float = 1.0, *, implementation: Implementation = None
+) -> Array:
+    """`where(x <= threshold, 0, grad)`, the gradient of `threshold`. Follows ThresholdGradV2D.
+
+    `grad` and `x` have one dtype, and broadcast against each other without a copy. A NaN in `x`
+    lets the gradient pass; a NaN in `grad` behind a closed gate gives 0. `threshold` is static.
+    Halves are compared in float32, and integers exactly.
+
+    >>> threshold_grad(jnp.array([4.5, 4.4, 4.3]), jnp.array([0.2, 1.2, 2.2]))
+    Array([0. , 4.4, 4.3], dtype=float32)
+    """
+    check = _THRESHOLD_GRAD
+    return _threshold_grad(
+        *check.pair(("grad", "x"), grad, x),
+        check.number("threshold", threshold),
+        as_route(check.operator, implementation),
+    )
+
+
+def threshold(
+    x: ArrayLike,
+    threshold: float = 1.0,
+    value: float = 0.0,
+    *,
+    implementation: Implementation = None,
+) -> Array:
+    """`where(x <= threshold, value, x)`. A NaN is kept.
+
+    `threshold` and `value` are static, and an integer `x` must be able to hold `value` exactly.
+
+    >>> threshold(jnp.array([0.5, 1.0, 1.5]), 1.0, -1.0)
+    Array([-1. , -1. ,  1.5], dtype=float32)
+    """
+    check = _THRESHOLD
+    return _threshold(
+        check.array("x", x),
+        check.number("threshold", threshold),
+        check.number("value", value),
+        as_route(check.operator, implementation),
+        check,
+    )
+
+
+def relu(x: ArrayLike, *, implementation: Implementation = None) -> Array:
+    """`threshold(x, 0, 0)`. Its gradient at 0 is 0.
+
+    >>> relu(jnp.array([-1.0, 0.0, 2.0]))
+    Array([0., 0., 2.], dtype=float32)
+    """
+    return _threshold(_RELU.array("x", x), _ZERO, _ZERO, as_route("relu", implementation), _RELU)
+
+
+@partial(jax.jit, static_argnums=(2, 3), inline=True)
+def _threshold_grad(grad: Array, x: Array, threshold: Number, route: Route) -> Array:
+    check = _THRESHOLD_GRAD
+    grad, x = check.one_dtype(("grad", "x"), grad, x)
+    check.has_dtype("x", x, _DTYPES)
+    for lengths in zip(grad.shape[::-1], x.shape[::-1], strict=False):
+        if 1 not in lengths and surely_differ(*lengths):
+            raise ValueError(check.error("x", f"broadcastable with grad's shape {grad.shape}", x.shape))
+    rank = max(grad.ndim, x.ndim)
+    grad, x = (jnp.expand_dims(a, range(rank - a.ndim)) for a in (grad, x))
+    limit = _limit(threshold.value, x.dtype)
+    if limit is None:
+        return jnp.broadcast_arrays(grad, x)[0]
+    return apply(ThresholdGrad(route, limit, Constant.of(np.zeros((), x.dtype))), grad, x)[0]
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3, 4), inline=True)
+def _threshold(x: Array, threshold: Number, value: Number, route: Route, check: Check) -> Array:
+    check.has_dtype("x", x, _DTYPES)
+    fill = Constant.of(check.exactly("value", value.value, x.dtype))
+    limit = _limit(threshold.value, x.dtype)
+    return x if limit is None else apply(Threshold(route, limit, fill), x)[0]
+
+
+def _limit(threshold: float, dtype: np.dtype) -> Constant | None:
+    """The threshold in the dtype in which x is compared; None if no integer x is under it."""
+    if dtype in FLOATS:
+        return Constant.of(_THRESHOLD.exactly("threshold", threshold, sum_dtype(dtype)))
+    bounds = np.iinfo(dtype)
+    if not threshold >= bounds.min:
+        return None
+    return Constant.of(np.array(math.floor(min(threshold, bounds.max)), dtype))

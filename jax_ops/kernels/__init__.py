@@ -1,0 +1,1 @@
+"""One class for each kernel: its signature, its problem for the planner, and its derivative."""

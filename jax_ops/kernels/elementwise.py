@@ -1,0 +1,82 @@
+"""The threshold and its gradient."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..core.backends import Backend
+from ..core.kernel import Arrays, Cotangents, Kernel, Types
+from ..core.primitive import register
+from ..core.signature import Result, Signature
+from ..tiling.elementwise import ElementwiseProblem
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A scalar that equals another only bit for bit, so that no cache takes -0.0 for 0.0."""
+
+    dtype: np.dtype
+    bits: bytes
+
+    @classmethod
+    def of(cls, scalar: np.ndarray) -> "Constant":
+        return cls(scalar.dtype, scalar.tobytes())
+
+    @property
+    def scalar(self) -> np.ndarray:
+        return np.frombuffer(self.bits, self.dtype).reshape(())
+
+    def __repr__(self) -> str:
+        return str(self.scalar)
+
+
+@dataclass(frozen=True)
+class _Gate(Kernel):
+    """`where(x <= limit, fill, passed)`, for operands (passed, x) of one rank, or for (x,)."""
+
+    limit: Constant
+    """In the dtype in which x is compared."""
+    fill: Constant
+
+    broadcasts = True
+
+    def signature(self, types: Types) -> Signature:
+        shape = jnp.broadcast_shapes(*(type_.shape for type_ in types))
+        labels = [
+            tuple(axis if n == shape[axis] else None for axis, n in enumerate(type_.shape))
+            for type_ in types
+        ]
+        return Signature(labels, [Result(shape, types[0].dtype, tuple(range(len(shape))))])
+
+    def problem(self, types: Types) -> ElementwiseProblem:
+        return ElementwiseProblem(tuple(type_.shape for type_ in types), types[0].dtype.itemsize)
+
+    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+        return [backend.gate(*operands, limit=self.limit.scalar, fill=self.fill.scalar)]
+
+
+@register
+@dataclass(frozen=True)
+class ThresholdGrad(_Gate):
+    """Of (grad, x), with a fill of zero."""
+
+    name = "threshold_grad"
+    linear = True
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        (gated,) = self.bind(*cotangents, *residuals)
+        repeated = tuple(axis for axis, n in enumerate(types[0].shape) if n != gated.shape[axis])
+        return [jnp.sum(gated, repeated, keepdims=True) if repeated else gated, None]
+
+
+@register
+@dataclass(frozen=True)
+class Threshold(_Gate):
+    """Of (x,)."""
+
+    name = "threshold"
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        zero = Constant.of(np.zeros((), self.fill.dtype))
+        return ThresholdGrad(self.route, self.limit, zero).bind(*cotangents, *residuals)

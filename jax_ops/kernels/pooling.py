@@ -1,0 +1,130 @@
+"""3-D max pooling, its gradient, and the gather that is the gradient's transpose."""
+
+from dataclasses import dataclass
+from math import prod
+
+import jax
+import numpy as np
+
+from ..core.backends import Backend
+from ..core.kernel import Arrays, Cotangents, Kernel, Types
+from ..core.primitive import register
+from ..core.signature import Result, Signature
+from ..tiling.pooling import PoolProblem
+from ..tiling.window import Window
+
+
+@dataclass(frozen=True)
+class _Pooling(Kernel):
+    """Of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
+
+    windows: tuple[Window, ...]
+    channels_last: bool
+
+    def _signature(self, types: Types, extent: str, dtypes: list[np.dtype]) -> Signature:
+        """For results like the first operand, but with the windows' `extent` in D, H and W."""
+        shape, first = types[0].shape, types[0].ndim - 3 - self.channels_last
+        labels = (*range(first), None, None, None, *(["channel"] if self.channels_last else []))
+        shape = (*shape[:first], *(getattr(w, extent) for w in self.windows), *shape[first + 3 :])
+        return Signature([labels] * len(types), [Result(shape, dtype, labels) for dtype in dtypes])
+
+    def _problem(self, types: Types, index_dtype: np.dtype | None, backward: bool) -> PoolProblem:
+        shape = types[0].shape
+        return PoolProblem(
+            batch=prod(shape[: -3 - self.channels_last]),
+            windows=self.windows,
+            channels=shape[-1] if self.channels_last else 1,
+            itemsize=types[0].dtype.itemsize,
+            index_itemsize=0 if index_dtype is None else index_dtype.itemsize,
+            backward=backward,
+        )
+
+    @property
+    def _geometry(self) -> dict[str, object]:
+        return {"windows": self.windows, "channels_last": self.channels_last}
+
+
+@register
+@dataclass(frozen=True)
+class MaxPool(_Pooling):
+    """Of (x,). Returns y, and argmax if there is an `index_dtype`."""
+
+    index_dtype: np.dtype | None
+
+    @property
+    def name(self) -> str:
+        return "max_pool3d" if self.index_dtype is None else "max_pool3d_with_argmax"
+
+    def signature(self, types: Types) -> Signature:
+        dtypes = [dtype for dtype in (types[0].dtype, self.index_dtype) if dtype is not None]
+        return self._signature(types, "outputs", dtypes)
+
+    def problem(self, types: Types) -> PoolProblem:
+        return self._problem(types, self.index_dtype, backward=False)
+
+    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+        return backend.pool(*operands, index_dtype=self.index_dtype, **self._geometry)
+
+    def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
+        if self.index_dtype is not None:
+            results = self.bind(*operands)
+            return results, results[1:]
+        index_dtype = narrowest_index(self.name, prod(window.inputs for window in self.windows))
+        y, argmax = MaxPool(self.route, self.windows, self.channels_last, index_dtype).bind(*operands)
+        return [y], [argmax]
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        return MaxPoolGrad(self.route, self.windows, self.channels_last).bind(cotangents[0], *residuals)
+
+
+@register
+@dataclass(frozen=True)
+class MaxPoolGrad(_Pooling):
+    """Of (grad, argmax). Adds each grad at its argmax."""
+
+    name = "max_pool3d_grad_with_argmax"
+    linear = True
+
+    def signature(self, types: Types) -> Signature:
+        return self._signature(types, "inputs", [types[0].dtype])
+
+    def problem(self, types: Types) -> PoolProblem:
+        return self._problem(types, types[1].dtype, backward=True)
+
+    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+        return [backend.pool_grad(*operands, **self._geometry)]
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        gather = TakeAtArgmax(self.route, self.windows, self.channels_last)
+        return [*gather.bind(*cotangents, *residuals), None]
+
+
+@register
+@dataclass(frozen=True)
+class TakeAtArgmax(_Pooling):
+    """Of (x, argmax). A primitive only so that transposing it gives the gradient's kernel back."""
+
+    name = "take_at_argmax"
+    linear = True
+
+    def signature(self, types: Types) -> Signature:
+        return self._signature(types, "outputs", [types[0].dtype])
+
+    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+        return [backend.take_at_argmax(*operands, channels_last=self.channels_last)]
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        gradient = MaxPoolGrad(self.route, self.windows, self.channels_last)
+        return [*gradient.bind(*cotangents, *residuals), None]
+
+
+def narrowest_index(operator: str, volume: int) -> np.dtype:
+    """The dtype that can number every element of a volume."""
+    if jax.export.is_symbolic_dim(volume) or volume < 2**31:
+        return np.dtype(np.int32)
+    if not jax.config.jax_enable_x64:
+        raise ValueError(
+            f"{operator}: the argmax of a volume of {volume} elements doesn't fit int32;"
+            " it takes int64, with jax_enable_x64 on"
+        )
+    return np.dtype(np.int64)

@@ -1,0 +1,2 @@
+from .library import MISSING
+def refusal(plan, types): return MISSING

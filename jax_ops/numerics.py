@@ -1,0 +1,113 @@
+"""Formulas that the XLA definitions and the Pallas kernels share."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+Extreme = Literal["max", "min"]
+Finish = Literal["half", "root", "sums"]
+"""What becomes of a sum of squares: half of it, its root, or the pair (sum, scale)."""
+
+
+def sum_dtype(*dtypes: DTypeLike) -> np.dtype:
+    """The dtype in which values are summed and compared: float32, unless one is float64."""
+    return np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
+
+
+def extreme(mode: Extreme, a: Array, b: Array) -> Array:
+    """The larger or smaller of two values, or NaN if either is. A max instruction may drop NaN."""
+    if a.dtype == np.bool_:
+        return a | b if mode == "max" else a & b
+    return jnp.where((b > a if mode == "max" else b < a) | (b != b), b, a)
+
+
+def identity(mode: Extreme, dtype: DTypeLike) -> np.ndarray:
+    """The value that loses to every other."""
+    dtype = np.dtype(dtype)
+    if dtype == np.bool_:
+        return np.array(mode == "min")
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.array(-np.inf if mode == "max" else np.inf, dtype)
+    return np.array(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max, dtype)
+
+
+# A sum of squares is held as (sum, scale), where sum = Σ (x · scale)², and the scale is the one of
+# `scales` that keeps the squares that matter from overflowing or vanishing.
+
+
+def scales(dtype: DTypeLike) -> tuple[float, float, float]:
+    """The scales for huge, ordinary and tiny values."""
+    up = 2.0**600 if np.dtype(dtype) == np.float64 else 2.0**80
+    return 1 / up, 1.0, up
+
+
+def pick_scale(huge: Array, ordinary: Array, tiny: Array) -> tuple[Array, Array]:
+    """Given one sum at each of the three scales, returns the accurate one, and its scale."""
+    down, _, up = scales(ordinary.dtype)
+    is_huge, is_tiny = ordinary > up, ordinary < down
+    one = jnp.ones_like(ordinary)
+    return (
+        jnp.where(is_huge, huge, jnp.where(is_tiny, tiny, ordinary)),
+        jnp.where(is_huge, down, jnp.where(is_tiny, up, one)),
+    )
+
+
+def at_every_scale(total: Array, scale: Array) -> tuple[Array, Array, Array]:
+    """Undoes `pick_scale`, so that partial sums of different scales can be added."""
+    down, _, up = scales(total.dtype)
+
+    def rescaled(if_huge: float, if_ordinary: float, if_tiny: float) -> Array:
+        ordinary = jnp.full_like(scale, if_ordinary)
+        ratio = jnp.where(scale < 1, if_huge, jnp.where(scale > 1, if_tiny, ordinary))
+        return total * ratio * ratio
+
+    # Beside a huge sum a tiny one is nothing, and the tiny scale won't be picked.
+    return rescaled(1, down, 0), rescaled(up, 1, down), rescaled(up, up, 1)
+
+
+def finished(total: Array, scale: Array, finish: Finish, dtype: DTypeLike) -> list[Array]:
+    """The results of a reduction, from its sum and scale."""
+    if finish == "sums":
+        return [total, scale]
+    down, _, up = scales(total.dtype)
+    unscale = jnp.where(scale < 1, up, jnp.where(scale > 1, down, scale))
+    if finish == "half":
+        # The half rides on a factor: XLA would move a constant one past the overflow.
+        half_unscale = jnp.where(scale < 1, up / 2, jnp.where(scale > 1, down / 2, scale / 2))
+        return [(total * half_unscale * unscale).astype(dtype)]
+    root = jnp.sqrt(total) * unscale
+    if jnp.issubdtype(dtype, jnp.integer):
+        return [_truncated_root(root, total * unscale * unscale)]
+    return [root.astype(dtype)]
+
+
+def _truncated_root(root: Array, square: Array) -> Array:
+    # A GPU's square root is approximate, and may fall either side of a whole number.
+    whole = jnp.floor(root)
+    exact = square < 2.0**24
+    whole = jnp.where(exact & (whole * whole > square), whole - 1, whole)
+    whole = jnp.where(exact & ((whole + 1) * (whole + 1) <= square), whole + 1, whole)
+    saturated = whole >= 2.0**31
+    in_range = jnp.where(saturated, jnp.zeros_like(whole), whole).astype(np.int32)
+    return jnp.where(saturated, np.int32(2**31 - 1), in_range)
+
+
+def locate_rows(indices: Array, bounds: tuple[int, ...], dtype: DTypeLike) -> tuple[Array, Array]:
+    """Each index as a flat row of an array of shape `bounds`, and whether it lies inside.
+
+    The row of an index that lies outside is 0.
+    """
+    if indices.dtype.itemsize < np.dtype(dtype).itemsize:
+        indices = indices.astype(dtype)
+    coordinates = jnp.unstack(indices, axis=-1)
+    rows = jnp.zeros_like(coordinates[0], dtype)
+    inside = jnp.ones_like(rows, np.bool_)
+    for coordinate, bound in zip(coordinates, bounds, strict=True):
+        inside &= coordinate >= 0
+        if bound <= np.iinfo(coordinate.dtype).max:
+            inside &= coordinate < jnp.asarray(bound, coordinate.dtype)
+        rows = rows * jnp.asarray(bound, dtype) + coordinate.astype(dtype)
+    return lax.select(inside, rows, jnp.zeros_like(rows)), inside

@@ -1,0 +1,279 @@
+"""Max pooling in one, two and three dimensions, with argmax and its gradient."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from .arguments import INTEGERS
+from .core.derivatives import apply
+from .core.route import Implementation, Route, as_route
+from .kernels.pooling import MaxPool, MaxPoolGrad, narrowest_index
+from .pool_shapes import Pooling, Sizes, parse_pooling
+
+_INDEX_DTYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+
+def max_pool3d(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCDHW",
+    implementation: Implementation = None,
+) -> Array:
+    """The maximum of each window of a volume.
+
+    `x` is a float array in `data_format`, "NCDHW" or "NDHWC", with or without N. Each window
+    attribute is an integer, or has one entry or three. `stride` defaults to `kernel_size`. `padding`
+    is at most half of `kernel_size`, or is "VALID" or "SAME". `ceil_mode` keeps a last window that
+    overhangs the input. NaN beats everything. The gradient goes to the first maximum.
+
+    >>> x = jnp.arange(16.0).reshape(1, 1, 2, 2, 4)
+    >>> max_pool3d(x, 2)
+    Array([[[[[13., 15.]]]]], dtype=float32)
+    """
+    pooling = parse_pooling("max_pool3d", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool(pooling, x, None, implementation)[0]
+
+
+def max_pool3d_with_argmax(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCDHW",
+    index_dtype: DTypeLike = jnp.int32,
+    implementation: Implementation = None,
+) -> tuple[Array, Array]:
+    """`max_pool3d`, and where each maximum is. Follows MaxPool3DWithArgmax.
+
+    argmax is `(d * H + h) * W + w` in the unpadded input, in both formats. The first maximum wins a
+    tie, and the last NaN beats everything. A dilated window with no tap inside the input gives -inf
+    and -1. `index_dtype` is int32, or int64 with x64 on.
+
+    >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
+    >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
+    >>> print(y.ravel(), argmax.ravel())
+    [5. 5. 5.] [1 1 3]
+    """
+    pooling = parse_pooling("max_pool3d_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool_with_argmax(pooling, x, index_dtype, implementation)
+
+
+def max_pool3d_grad_with_argmax(
+    x: ArrayLike,
+    grad: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCDHW",
+    implementation: Implementation = None,
+) -> Array:
+    """Zeros like `x`, with each `grad` added at its `argmax`. Follows MaxPool3DGradWithArgmax.
+
+    Only the shape and dtype of `x` are used. `grad` and `argmax` have the shape of the pool's result.
+    An argmax outside the volume is dropped; one outside its own window may be added or dropped.
+
+    >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
+    >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
+    >>> max_pool3d_grad_with_argmax(x, jnp.ones_like(y), argmax, (1, 1, 3), stride=1).ravel()
+    Array([0., 2., 0., 1., 0.], dtype=float32)
+    """
+    pooling = parse_pooling("max_pool3d_grad_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool_grad(pooling, x, grad, argmax, implementation)
+
+
+def max_pool2d(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d` for images, in "NCHW" or "NHWC".
+
+    >>> max_pool2d(jnp.arange(9.0).reshape(1, 3, 3), 2, ceil_mode=True)
+    Array([[[4., 5.],
+            [7., 8.]]], dtype=float32)
+    """
+    pooling = parse_pooling("max_pool2d", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool(pooling, x, None, implementation)[0]
+
+
+def max_pool2d_with_argmax(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+    index_dtype: DTypeLike = jnp.int32,
+    implementation: Implementation = None,
+) -> tuple[Array, Array]:
+    """`max_pool3d_with_argmax` for images. argmax is `h * W + w`.
+
+    >>> y, argmax = max_pool2d_with_argmax(jnp.array([[[1.0, 2.0], [9.0, 3.0]]]), 2)
+    >>> print(y, argmax)
+    [[[9.]]] [[[2]]]
+    """
+    pooling = parse_pooling("max_pool2d_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool_with_argmax(pooling, x, index_dtype, implementation)
+
+
+def max_pool2d_grad_with_argmax(
+    x: ArrayLike,
+    grad: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d_grad_with_argmax` for images.
+
+    >>> x, grad, argmax = jnp.zeros((1, 2, 2)), jnp.array([[[7.0]]]), jnp.array([[[2]]])
+    >>> max_pool2d_grad_with_argmax(x, grad, argmax, 2)
+    Array([[[0., 0.],
+            [7., 0.]]], dtype=float32)
+    """
+    pooling = parse_pooling("max_pool2d_grad_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool_grad(pooling, x, grad, argmax, implementation)
+
+
+def max_pool1d(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d` for sequences, in "NCW" or "NWC".
+
+    >>> max_pool1d(jnp.array([[1.0, 9.0, 2.0, 8.0]]), 2, stride=1, dilation=2)
+    Array([[2., 9.]], dtype=float32)
+    """
+    pooling = parse_pooling("max_pool1d", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool(pooling, x, None, implementation)[0]
+
+
+def max_pool1d_with_argmax(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+    index_dtype: DTypeLike = jnp.int32,
+    implementation: Implementation = None,
+) -> tuple[Array, Array]:
+    """`max_pool3d_with_argmax` for sequences. argmax is the position along W.
+
+    >>> y, argmax = max_pool1d_with_argmax(jnp.array([[1.0, 9.0, 8.0, 2.0]]), 2)
+    >>> print(y, argmax)
+    [[9. 8.]] [[1 2]]
+    """
+    pooling = parse_pooling("max_pool1d_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool_with_argmax(pooling, x, index_dtype, implementation)
+
+
+def max_pool1d_grad_with_argmax(
+    x: ArrayLike,
+    grad: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d_grad_with_argmax` for sequences.
+
+    >>> x, grad, argmax = jnp.zeros((1, 4)), jnp.array([[5.0, 7.0]]), jnp.array([[1, 2]])
+    >>> max_pool1d_grad_with_argmax(x, grad, argmax, 2)
+    Array([[0., 5., 7., 0.]], dtype=float32)
+    """
+    pooling = parse_pooling("max_pool1d_grad_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool_grad(pooling, x, grad, argmax, implementation)
+
+
+def _pool(
+    pooling: Pooling, x: ArrayLike, index_dtype: np.dtype | None, implementation: Implementation
+) -> list[Array]:
+    check = pooling.check
+    route = as_route(check.operator, implementation)
+    return _traced_pool(check.array("x", x), pooling, index_dtype, route)
+
+
+def _pool_with_argmax(
+    pooling: Pooling, x: ArrayLike, index_dtype: DTypeLike, implementation: Implementation
+) -> tuple[Array, Array]:
+    index_dtype = pooling.check.dtype("index_dtype", index_dtype, _INDEX_DTYPES)
+    y, argmax = _pool(pooling, x, index_dtype, implementation)
+    return y, argmax
+
+
+def _pool_grad(
+    pooling: Pooling, x: ArrayLike, grad: ArrayLike, argmax: ArrayLike, implementation: Implementation
+) -> Array:
+    check = pooling.check
+    return _traced_pool_grad(
+        *check.pair(("x", "grad"), x, grad),
+        check.indices("argmax", argmax),
+        pooling,
+        as_route(check.operator, implementation),
+    )
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
+def _traced_pool(x: Array, pooling: Pooling, index_dtype: np.dtype | None, route: Route) -> list[Array]:
+    check, windows = pooling.check, pooling.windows(x)
+    if index_dtype is not None and index_dtype < narrowest_index(check.operator, pooling.volume(x)):
+        raise ValueError(check.error("index_dtype", f"int64 for x of shape {x.shape}", index_dtype))
+    kernel = MaxPool(route, windows, pooling.channels_last, index_dtype)
+    return [pooling.from_3d(result) for result in apply(kernel, pooling.to_3d(x))]
+
+
+@partial(jax.jit, static_argnums=(3, 4), inline=True)
+def _traced_pool_grad(x: Array, grad: Array, argmax: Array, pooling: Pooling, route: Route) -> Array:
+    check, windows = pooling.check, pooling.windows(x)
+    x, grad = check.one_dtype(("x", "grad"), x, grad)
+    check.has_dtype("argmax", argmax, INTEGERS)
+    pooled = pooling.with_space(x, [window.outputs for window in windows[-pooling.rank :]])
+    check.has_shape("grad", grad, pooled, "as the pool's result is")
+    check.has_shape("argmax", argmax, pooled, "as the pool's result is")
+    wide = _INDEX_DTYPES[1] if argmax.dtype.itemsize == 8 else narrowest_index(check.operator, pooling.volume(x))
+    kernel = MaxPoolGrad(route, windows, pooling.channels_last)
+    return pooling.from_3d(apply(kernel, pooling.to_3d(grad), pooling.to_3d(argmax.astype(wide)))[0])

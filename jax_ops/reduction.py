@@ -1,0 +1,83 @@
+"""`l2_loss` and `euclidean_norm`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from .arguments import FLOATS, Check
+from .core.derivatives import apply
+from .core.route import Implementation, Route, as_route
+from .kernels.reduction import L2Loss, Norm
+
+_L2_LOSS, _NORM = Check("l2_loss"), Check("euclidean_norm")
+
+
+def l2_loss(
+    x: ArrayLike, *, dtype: DTypeLike | None = None, implementation: Implementation = None
+) -> Array:
+    """`sum(x * x) / 2`, **of shape (1,)**. Follows L2Loss.
+
+    `jax.grad` wants a scalar, so index the result:
+
+    >>> jax.grad(lambda x: l2_loss(x)[0])(jnp.array([1.0, 2.0]))
+    Array([1., 2.], dtype=float32)
+    >>> l2_loss(jnp.ones((2, 8)))
+    Array([8.], dtype=float32)
+
+    The result has the float dtype of `x`, or `dtype`. Halves are summed in float32, and a result
+    that fits is finite even where a square is not.
+    """
+    check = _L2_LOSS
+    dtype = None if dtype is None else check.dtype("dtype", dtype, FLOATS)
+    return _l2_loss(check.array("x", x), dtype, as_route(check.operator, implementation))
+
+
+def euclidean_norm(
+    x: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    implementation: Implementation = None,
+) -> Array:
+    """`sqrt(sum(x * x))` over `axis`, with no overflow or underflow on the way. Follows EuclideanNorm.
+
+    None **and an empty sequence** reduce all axes. `x` is a float or int32 array, and the result has
+    its dtype; int32 is truncated and saturated. The gradient is 0 where the norm is 0.
+
+    >>> euclidean_norm(jnp.array([[3.0, 4.0], [3e20, 4e20]]), axis=1)
+    Array([5.e+00, 5.e+20], dtype=float32)
+    """
+    check = _NORM
+    return _euclidean_norm(
+        check.array("x", x),
+        () if axis is None else check.integers("axis", axis),
+        check.flag("keepdims", keepdims),
+        as_route(check.operator, implementation),
+    )
+
+
+@partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _l2_loss(x: Array, dtype: np.dtype | None, route: Route) -> Array:
+    _L2_LOSS.has_dtype("x", x, FLOATS)
+    kernel = L2Loss(route, (tuple(range(-x.ndim, 0)),), x.dtype if dtype is None else dtype)
+    return jnp.expand_dims(apply(kernel, x)[0], 0)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
+def _euclidean_norm(x: Array, axis: tuple[int, ...], keepdims: bool, route: Route) -> Array:
+    check = _NORM
+    check.has_dtype("x", x, (*FLOATS, np.dtype(np.int32)))
+    x = jnp.atleast_1d(x)
+    if not all(-x.ndim <= a < x.ndim for a in axis):
+        wanted = f"from {-x.ndim} to {x.ndim - 1} for x of shape {x.shape}"
+        raise ValueError(check.error("axis", wanted, axis))
+    axes = tuple(sorted({a % x.ndim - x.ndim for a in axis or range(x.ndim)}))
+    if len(axes) < len(axis):
+        raise ValueError(check.error("axis", f"free of repeats for x of shape {x.shape}", axis))
+    (norm,) = apply(Norm(route, (axes,), x.dtype), x)
+    return jnp.expand_dims(norm, axes) if keepdims else norm

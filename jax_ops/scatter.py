@@ -1,0 +1,97 @@
+"""`scatter_nd_max` and `scatter_nd_min`."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .arguments import FLOATS, INTEGERS, Check, surely_less
+from .core.derivatives import apply
+from .core.route import Implementation, Route, as_route
+from .kernels.scatter import Scatter
+from .numerics import Extreme
+
+SCATTER_DTYPES = (*FLOATS, np.dtype(bool), *INTEGERS)
+_CHECKS = {mode: Check(f"scatter_nd_{mode}") for mode in ("max", "min")}
+
+
+def scatter_nd_max(
+    ref: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    *,
+    use_locking: bool = False,
+    implementation: Implementation = None,
+) -> Array:
+    """`ref`, with `ref[indices[k]] = max(ref[indices[k]], updates[k])` for all k. Follows ScatterNdMax.
+
+    The last axis of `indices` holds K coordinates, and `updates` has the shape
+    `indices.shape[:-1] + ref.shape[K:]`. An index with a coordinate that is negative or past its axis
+    is dropped. NaN propagates. A donated `ref` is updated in place. The gradient is shared evenly
+    among all that equal the result. `use_locking` changes nothing: no update is ever lost.
+
+    >>> scatter_nd_max(jnp.zeros(2), jnp.array([[0], [2], [-1]]), jnp.array([7.0, 9.0, 8.0]))
+    Array([7., 0.], dtype=float32)
+    """
+    return _scatter("max", ref, indices, updates, use_locking, implementation)
+
+
+def scatter_nd_min(
+    ref: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    *,
+    use_locking: bool = False,
+    implementation: Implementation = None,
+) -> Array:
+    """`scatter_nd_max` with the minimum. Follows ScatterNdMin.
+
+    >>> scatter_nd_min(jnp.array([5, 5]), jnp.array([[1], [1]]), jnp.array([3, 4]))
+    Array([5, 3], dtype=int32)
+    """
+    return _scatter("min", ref, indices, updates, use_locking, implementation)
+
+
+def _scatter(
+    mode: Extreme,
+    ref: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    use_locking: bool,
+    implementation: Implementation,
+) -> Array:
+    check = _CHECKS[mode]
+    check.flag("use_locking", use_locking)
+    ref, updates = check.pair(("ref", "updates"), ref, updates)
+    route = as_route(check.operator, implementation)
+    return _traced_scatter(ref, check.indices("indices", indices), updates, mode, route)
+
+
+@partial(jax.jit, static_argnums=(3, 4), inline=True)
+def _traced_scatter(ref: Array, indices: Array, updates: Array, mode: Extreme, route: Route) -> Array:
+    check = _CHECKS[mode]
+    check.has_dtype("ref", ref, SCATTER_DTYPES)
+    ref, updates = check.one_dtype(("ref", "updates"), ref, updates)
+    check.has_dtype("indices", indices, INTEGERS)
+    if indices.ndim < 2:
+        wanted = "of rank 2 or more (for indices along one axis, pass indices[:, None])"
+        raise ValueError(check.error("indices", wanted, f"shape {indices.shape}"))
+    depth = indices.shape[-1]
+    if jax.export.is_symbolic_dim(depth) or not 1 <= depth <= ref.ndim:
+        wanted = f"from 1 to {ref.ndim}, the rank of ref"
+        raise ValueError(check.error("the length of the last axis of indices", wanted, indices.shape))
+    shape = indices.shape[:-1] + ref.shape[depth:]
+    check.has_shape("updates", updates, shape, f"which is indices.shape[:-1] + ref.shape[{depth}:]")
+    indices = wide_enough(check, "indices", indices, ref.shape[:depth])
+    return apply(Scatter(route, indices.ndim - 1, mode), ref, indices, updates)[0]
+
+
+def wide_enough(check: Check, argument: str, indices: Array, bounds: tuple[int, ...]) -> Array:
+    """XLA reads indices as signed, so uint32 can't reach the far half of a very long axis."""
+    if indices.dtype != np.uint32 or not any(surely_less(2**31, bound) for bound in bounds):
+        return indices
+    if not jax.config.jax_enable_x64:
+        raise ValueError(check.error(argument, f"int64, with x64 on, for axes {bounds}", "uint32"))
+    return indices.astype(np.int64)

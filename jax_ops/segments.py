@@ -1,0 +1,100 @@
+"""`segment_max` and `segment_min`, on the scatter's kernels."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .arguments import INTEGERS, Check, surely_less
+from .core.derivatives import apply
+from .core.route import Implementation, Route, as_route
+from .kernels.scatter import Scatter
+from .numerics import Extreme, identity
+from .scatter import SCATTER_DTYPES, wide_enough
+
+_CHECKS = {mode: Check(f"segment_{mode}") for mode in ("max", "min")}
+
+
+def segment_max(
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int,
+    *,
+    fill_value: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Array:
+    """The maximum of the rows of `data` that have each id, in any order.
+
+    An id outside `range(num_segments)` is dropped. An empty segment gets the scalar `fill_value`, by
+    default -inf or the lowest integer; the fill never competes with data. NaN propagates, and the
+    gradient is shared evenly among ties.
+
+    >>> segment_max(jnp.array([-1.0, -3.0, 2.0]), jnp.array([0, 0, 2]), 3, fill_value=0)
+    Array([-1.,  0.,  2.], dtype=float32)
+    """
+    return _segment("max", data, segment_ids, num_segments, fill_value, implementation)
+
+
+def segment_min(
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int,
+    *,
+    fill_value: ArrayLike | None = None,
+    implementation: Implementation = None,
+) -> Array:
+    """`segment_max` with the minimum. The default fill is inf, or the highest integer.
+
+    >>> segment_min(jnp.array([1.0, 3.0, 2.0]), jnp.array([0, 0, 2]), 3)
+    Array([ 1., inf,  2.], dtype=float32)
+    """
+    return _segment("min", data, segment_ids, num_segments, fill_value, implementation)
+
+
+def _segment(
+    mode: Extreme,
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int,
+    fill_value: ArrayLike | None,
+    implementation: Implementation,
+) -> Array:
+    check = _CHECKS[mode]
+    values = check.array("data", data)
+    return _traced_segment(
+        values,
+        check.indices("segment_ids", segment_ids),
+        None if fill_value is None else check.scalar_like("fill_value", fill_value, values.dtype),
+        check.integer("num_segments", num_segments),
+        mode,
+        as_route(check.operator, implementation),
+    )
+
+
+@partial(jax.jit, static_argnums=(3, 4, 5), inline=True)
+def _traced_segment(
+    data: Array, ids: Array, fill: Array | None, segments: int, mode: Extreme, route: Route
+) -> Array:
+    check = _CHECKS[mode]
+    check.has_dtype("data", data, SCATTER_DTYPES)
+    check.has_dtype("segment_ids", ids, INTEGERS)
+    if not data.ndim:
+        raise ValueError(check.error("data", "of rank 1 or more", "a scalar"))
+    check.has_shape("segment_ids", ids, data.shape[:1], "one for each row of data")
+    if surely_less(segments, 0):
+        raise ValueError(check.error("num_segments", "at least 0", segments))
+    shape = check.allocatable("num_segments", (segments, *data.shape[1:]))
+    indices = wide_enough(check, "segment_ids", ids, (segments,))[:, None]
+    start = jnp.full(shape, identity(mode, data.dtype))
+    (result,) = apply(Scatter(route, 1, mode, ref_is_data=False), start, indices, data)
+    if fill is None:
+        return result
+
+    _, fill = check.one_dtype(("data", "fill_value"), data, fill)
+    check.has_shape("fill_value", fill, (), "a scalar")
+    nothing, present = jnp.zeros(segments, np.bool_), jnp.ones_like(ids, np.bool_)
+    (occupied,) = apply(Scatter(route, 1, "max"), nothing, indices, present)
+    return jnp.where(jnp.expand_dims(occupied, range(1, data.ndim)), result, fill)

@@ -1,0 +1,98 @@
+"""Weight decay and gradient clipping over all the leaves of a pytree."""
+
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .arguments import FLOATS, INTEGERS, Check
+from .core.derivatives import apply
+from .core.kernel import Arrays
+from .core.route import Implementation, Route, as_route
+from .kernels.reduction import L2Loss, Norm, ScaledNorm
+from .numerics import sum_dtype
+
+Tree = TypeVar("Tree")
+
+_L2_LOSS, _NORM, _CLIP = map(Check, ("tree_l2_loss", "global_norm", "clip_by_global_norm"))
+
+
+def tree_l2_loss(tree: Any, *, implementation: Implementation = None) -> Array:
+    """`l2_loss` of all the leaves together, as a float32 scalar (float64 if a leaf is).
+
+    Leaves may differ in float dtype, or be empty. None is copied.
+
+    >>> tree_l2_loss({"w": jnp.ones((2, 3)), "b": jnp.ones(2, jnp.bfloat16)})
+    Array(4., dtype=float32)
+    """
+    route = as_route(_L2_LOSS.operator, implementation)
+    return _traced_reduce(_as_arrays(_L2_LOSS, tree), L2Loss, route, _L2_LOSS)[0]
+
+
+def global_norm(tree: Any, *, implementation: Implementation = None) -> Array:
+    """`euclidean_norm` of all the leaves together, as a float32 scalar (float64 if a leaf is).
+
+    >>> global_norm([jnp.array([3.0]), {"b": jnp.array(4.0)}])
+    Array(5., dtype=float32)
+    """
+    route = as_route(_NORM.operator, implementation)
+    return _traced_reduce(_as_arrays(_NORM, tree), Norm, route, _NORM)[0]
+
+
+def clip_by_global_norm(
+    tree: Tree, max_norm: ArrayLike, *, implementation: Implementation = None
+) -> tuple[Tree, Array]:
+    """Scales the leaves down, if need be, to a `global_norm` of `max_norm`.
+
+    Returns the tree, each leaf in its own dtype, and its norm before clipping. `max_norm` is a scalar
+    of at least 0, and may be traced; a traced one that is negative or NaN turns the leaves to NaN.
+
+    >>> clip_by_global_norm({"w": jnp.array([6.0, 8.0])}, 5.0)
+    ({'w': Array([3., 4.], dtype=float32)}, Array(10., dtype=float32))
+    """
+    limit = _CLIP.array("max_norm", max_norm)
+    if not isinstance(limit, jax.Array) and not limit.ndim and not limit.real >= 0:
+        raise ValueError(_CLIP.error("max_norm", "at least 0", max_norm))
+    return _traced_clip(_as_arrays(_CLIP, tree), limit, as_route(_CLIP.operator, implementation))
+
+
+def _as_arrays(check: Check, tree: Tree) -> Tree:
+    if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
+        return tree
+    return jax.tree.map_with_path(lambda path, leaf: check.array(_leaf_name(path), leaf), tree)
+
+
+def _leaf_name(path: Any) -> str:
+    return f"tree{jax.tree_util.keystr(path)}"
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
+def _traced_reduce(tree: Any, kernel: type[L2Loss | Norm], route: Route, check: Check) -> Arrays:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        check.has_dtype(_leaf_name(path), leaf, FLOATS)
+    leaves = jax.tree.leaves(tree)
+    dtype = sum_dtype(*(leaf.dtype for leaf in leaves))
+    leaves = [leaf for leaf in leaves if 0 not in leaf.shape] or [jnp.zeros(0, dtype)]
+    return apply(kernel(route, tuple(tuple(range(-x.ndim, 0)) for x in leaves), dtype), *leaves)
+
+
+@partial(jax.jit, static_argnums=2, inline=True)
+def _traced_clip(tree: Tree, max_norm: Array, route: Route) -> tuple[Tree, Array]:
+    _CLIP.has_dtype("max_norm", max_norm, FLOATS + INTEGERS)
+    _CLIP.has_shape("max_norm", max_norm, (), "a scalar")
+    norm, total, scale = _traced_reduce(tree, ScaledNorm, route, _CLIP)
+    max_norm = max_norm.astype(norm.dtype)
+    max_norm = jnp.where(max_norm < 0, jnp.nan, max_norm)
+    within = norm <= max_norm
+    # The ratio max_norm / norm may be out of range where the clipped leaves are not.
+    scale = jnp.where(within, 1, jax.lax.stop_gradient(scale))
+    root = jnp.sqrt(jnp.where(within, 1, total))
+    length = jnp.where(within, 1, max_norm)
+
+    def clip(leaf: Array) -> Array:
+        return (leaf.astype(norm.dtype) * scale / root * length).astype(leaf.dtype)
+
+    return jax.tree.map(clip, tree), norm

@@ -1,0 +1,145 @@
+"""Max unpooling in one, two and three dimensions, on the scatter's kernels."""
+
+from functools import partial
+from math import prod
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .arguments import INTEGERS, surely_less
+from .core.derivatives import apply
+from .core.route import Implementation, Route, as_route
+from .kernels.pooling import narrowest_index
+from .kernels.scatter import Scatter
+from .pool_shapes import Pooling, Sizes, parse_pooling
+
+
+def max_unpool3d(
+    y: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    output_size: Sizes | None = None,
+    *,
+    data_format: str = "NCDHW",
+    implementation: Implementation = None,
+) -> Array:
+    """Zeros, with each `y` written at its `argmax`: a partial inverse of `max_pool3d_with_argmax`.
+
+    Of equal indices the last wins, and only the winner gets a gradient. An index outside the output
+    is dropped. `output_size` is the spatial shape, by default `(n - 1) * stride - 2 * padding +
+    kernel_size`. Pass that of the pool's input if the pool left some of it out, or used `ceil_mode`,
+    dilation or "SAME".
+
+    >>> y, argmax = max_pool3d_with_argmax(jnp.arange(8.0).reshape(1, 2, 2, 2), 2)
+    >>> max_unpool3d(y, argmax, 2).ravel()
+    Array([0., 0., 0., 0., 0., 0., 0., 7.], dtype=float32)
+    """
+    pooling = parse_pooling("max_unpool3d", 3, data_format, kernel_size, stride, padding)
+    return _unpool(pooling, y, argmax, output_size, implementation)
+
+
+def max_unpool2d(
+    y: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    output_size: Sizes | None = None,
+    *,
+    data_format: str = "NCHW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_unpool3d` for images, in "NCHW" or "NHWC".
+
+    >>> max_unpool2d(jnp.array([[[9.0]]]), jnp.array([[[2]]]), 2)
+    Array([[[0., 0.],
+            [9., 0.]]], dtype=float32)
+    """
+    pooling = parse_pooling("max_unpool2d", 2, data_format, kernel_size, stride, padding)
+    return _unpool(pooling, y, argmax, output_size, implementation)
+
+
+def max_unpool1d(
+    y: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    output_size: Sizes | None = None,
+    *,
+    data_format: str = "NCW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_unpool3d` for sequences, in "NCW" or "NWC".
+
+    >>> max_unpool1d(jnp.array([[9.0, 8.0]]), jnp.array([[1, 2]]), 2, output_size=5)
+    Array([[0., 9., 8., 0., 0.]], dtype=float32)
+    """
+    pooling = parse_pooling("max_unpool1d", 1, data_format, kernel_size, stride, padding)
+    return _unpool(pooling, y, argmax, output_size, implementation)
+
+
+def _unpool(
+    pooling: Pooling,
+    y: ArrayLike,
+    argmax: ArrayLike,
+    output_size: Sizes | None,
+    implementation: Implementation,
+) -> Array:
+    check = pooling.check
+    return _traced_unpool(
+        check.array("y", y),
+        check.indices("argmax", argmax),
+        pooling,
+        None if output_size is None else check.integers("output_size", output_size),
+        as_route(check.operator, implementation),
+    )
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+def _traced_unpool(
+    y: Array, argmax: Array, pooling: Pooling, output_size: tuple[int, ...] | None, route: Route
+) -> Array:
+    check = pooling.check
+    pooling.check_input("y", y)
+    check.has_dtype("argmax", argmax, INTEGERS)
+    check.has_shape("argmax", argmax, y.shape, "as y is")
+    sizes = _output_size(pooling, y, output_size)
+    check.allocatable("output_size", pooling.with_space(y, sizes))
+    unpool = partial(_unpool_volume, sizes=sizes, operator=check.operator, route=route)
+    if pooling.channels_last:
+        unpool = jax.vmap(unpool, -1, -1)
+    for _ in range(pooling.space(y).start):
+        unpool = jax.vmap(unpool)
+    return unpool(y, argmax)
+
+
+def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> tuple[int, ...]:
+    check, padding = pooling.check, pooling.padding
+    if given is not None:
+        if len(given) not in (1, pooling.rank):
+            raise ValueError(check.error("output_size", f"the {pooling.rank} spatial sizes", given))
+        sizes = given * (pooling.rank // len(given))
+    elif isinstance(padding, str):
+        raise ValueError(check.error("output_size", "given when padding is 'SAME'", None))
+    else:
+        attributes = zip(y.shape[pooling.space(y)], pooling.stride, padding, pooling.kernel_size, strict=True)
+        sizes = tuple((n - 1) * stride - 2 * pad + size for n, stride, pad, size in attributes)
+    if any(surely_less(size, 1) for size in sizes):
+        raise ValueError(check.error("output_size", "at least 1", sizes))
+    return sizes
+
+
+def _unpool_volume(y: Array, argmax: Array, sizes: tuple[int, ...], operator: str, route: Route) -> Array:
+    """Finds the last writer of each element, and takes its value."""
+    dtype = narrowest_index(operator, jax.core.max_dim(y.size, prod(sizes)))
+    nobody = jnp.full(prod(sizes), -1, dtype)
+    indices = argmax.reshape(-1, 1).astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
+    (writers,) = apply(Scatter(route, 1, "max"), nobody, indices, lax.iota(dtype, y.size))
+    values = y.ravel().at[writers].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return values.reshape(sizes)

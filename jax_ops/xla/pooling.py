@@ -1,0 +1,85 @@
+"""Max pooling of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..numerics import extreme, identity, sum_dtype
+from ..tiling.window import Window
+
+
+def pool(
+    x: Array, *, windows: tuple[Window, ...], channels_last: bool, index_dtype: np.dtype | None
+) -> list[Array]:
+    """Returns y, and argmax if there is an `index_dtype`."""
+    first = x.ndim - 3 - channels_last
+
+    def per_axis(attribute: Callable[[Window], Any], elsewhere: Any) -> list[Any]:
+        return [elsewhere] * first + list(map(attribute, windows)) + [elsewhere] * channels_last
+
+    geometry: dict[str, Any] = {
+        "window_dimensions": per_axis(lambda w: w.size, 1),
+        "window_strides": per_axis(lambda w: w.stride, 1),
+        "padding": per_axis(_padding, (0, 0)),
+        "window_dilation": per_axis(lambda w: w.dilation, 1),
+    }
+    lowest = identity("max", x.dtype)
+    if index_dtype is None:
+        return [lax.reduce_window(x, lowest, lambda a, b: extreme("max", a, b), **geometry)]
+    volume = x.shape[first : first + 3]
+    places = lax.iota(index_dtype, prod(volume)).reshape(volume)
+    places = lax.broadcast_in_dim(places, x.shape, range(first, first + 3))
+    nothing = (lowest, np.array(-1, index_dtype))
+    return list(lax.reduce_window((x, places), nothing, _winner, **geometry))
+
+
+def _padding(window: Window) -> tuple[int, int]:
+    after = window.inputs_under(window.outputs) - window.padding - window.inputs
+    return window.padding, jax.core.max_dim(after, 0)
+
+
+def _winner(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The last NaN, or else the first maximum, in whatever order XLA meets them."""
+    (a_value, a_place), (b_value, b_place) = a, b
+    earlier = (b_place >= 0) & ((b_place < a_place) | (a_place < 0))
+    b_wins = jnp.where(
+        jnp.isnan(b_value),
+        ~jnp.isnan(a_value) | (b_place > a_place),
+        (b_value > a_value) | ((b_value == a_value) & earlier),
+    )
+    return jnp.where(b_wins, b_value, a_value), jnp.where(b_wins, b_place, a_place)
+
+
+def pool_grad(
+    grad: Array, argmax: Array, *, windows: tuple[Window, ...], channels_last: bool
+) -> Array:
+    volume = tuple(window.inputs for window in windows)
+    first = grad.ndim - 3 - channels_last
+    before, after = grad.shape[:first], grad.shape[first + 3 :]
+    numbers = lax.ScatterDimensionNumbers((), (first,), (first,), *_batching(first, channels_last))
+    zeros = jnp.zeros((*before, prod(volume), *after), sum_dtype(grad.dtype))
+    sums = lax.scatter_add(zeros, argmax[..., None], grad.astype(zeros.dtype), numbers, mode="drop")
+    return sums.astype(grad.dtype).reshape(*before, *volume, *after)
+
+
+def take_at_argmax(x: Array, argmax: Array, *, channels_last: bool) -> Array:
+    """Zero where argmax is outside the volume."""
+    if not x.size:
+        return jnp.zeros(argmax.shape, x.dtype)
+    first = x.ndim - 3 - channels_last
+    flat = lax.collapse(x, first, first + 3)
+    numbers = lax.GatherDimensionNumbers((), (first,), (first,), *_batching(first, channels_last))
+    return lax.gather(flat, argmax[..., None], numbers, (1,) * flat.ndim, mode="fill", fill_value=0)
+
+
+def _batching(first: int, channels_last: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes other than space: of an array whose volume is flat, and of argmax."""
+    return (
+        (*range(first), *[first + 1] * channels_last),
+        (*range(first), *[first + 3] * channels_last),
+    )

@@ -1,0 +1,20 @@
+"""Huawei's Ascend 950. JAX can't run on it; its plans can be compared with CANN's decisions."""
+
+from ..profile import Profile
+
+ASCEND_950 = Profile(
+    name="ascend950",
+    backend=None,
+    strategies=frozenset(
+        {"flat", "broadcast", "direct", "grouped", "separate"}
+        | {"planes", "aligned", "halo", "gather", "elements", "indices", "columns"}
+    ),
+    cores=64,
+    bytes_per_core=4096,
+    scratch_bytes=245_760,
+    staged=True,
+    reserved_bytes=2048,
+    alignment=32,
+    vector_bytes=256,
+    burst_bytes=256,
+)

@@ -1,0 +1,28 @@
+"""The CPU that this process runs on."""
+
+import os
+
+from ..profile import Profile
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+CPU = Profile(
+    name="cpu",
+    backend="native",
+    strategies=frozenset(
+        {"flat", "broadcast", "direct", "grouped", "joined"}
+        | {"planes", "aligned", "halo", "elements", "indices", "columns", "rows"}
+    ),
+    cores=_usable_cores(),
+    bytes_per_core=1 << 20,  # Takes about as long to stream as a thread takes to wake.
+    tiles_per_core=8,
+    scratch_bytes=256 << 10,  # Half of a small L2 cache.
+    alignment=64,
+    vector_bytes=64,
+    burst_bytes=16 << 10,
+)

@@ -1,0 +1,111 @@
+"""A plan: an index space cut into equal boxes, which are dealt out to cores."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Protocol
+
+from .profile import Profile, Shape, ceil_div
+
+
+class Problem(Protocol):
+    """The sizes of one kernel call."""
+
+    def plan(self, profile: Profile, strategy: str | None = None) -> "Plan":
+        """Tiles the problem. `strategy` is taken if the problem allows it."""
+        ...
+
+
+def share(items: int, takers: int, taker: int) -> range:
+    """One taker's run of the items. The first `items % takers` take one more than the others."""
+    each, extra = divmod(items, takers)
+    start = taker * each + min(taker, extra)
+    return range(start, start + each + (taker < extra))
+
+
+def taker_of(items: int, takers: int, item: int) -> int:
+    """The inverse of `share`."""
+    each, extra = divmod(items, takers)
+    return item // (each + 1) if item < extra * (each + 1) else (item - extra) // each
+
+
+def count_tiles(shape: Shape, tile: Shape) -> int:
+    return prod(map(ceil_div, shape, tile))
+
+
+def ravel(position: Shape, grid: Shape) -> int:
+    index = 0
+    for coordinate, size in zip(position, grid, strict=True):
+        index = index * size + coordinate
+    return index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How one kernel call is tiled on one device."""
+
+    device: str
+    strategy: str
+    axes: tuple[str, ...]
+    """What each axis of `shape` stands for."""
+    shape: Shape
+    """The index space, once the axes that behave alike are merged."""
+    tile: Shape
+    """The box that a core works on at a time. The last one along an axis may be cut short."""
+    cores: int
+    """Cores used."""
+    scratch_bytes: int
+    """Fast memory used on each core."""
+    workspace_bytes: int = 0
+    """Main memory used beside the operands and results."""
+
+    @property
+    def grid(self) -> Shape:
+        """The number of tiles along each axis."""
+        return tuple(map(ceil_div, self.shape, self.tile))
+
+    @property
+    def tiles(self) -> int:
+        return prod(self.grid)
+
+    @property
+    def tail(self) -> Shape:
+        """The size of the last tile along each axis."""
+        return tuple(n and (n - 1) % t + 1 for n, t in zip(self.shape, self.tile, strict=True))
+
+    @property
+    def halo(self) -> Shape:
+        """Along each axis, how far the work of a tile overlaps that of the next."""
+        return (0,) * len(self.shape)
+
+    @property
+    def tasks(self) -> int:
+        """The number of independent pieces of work. `share` deals them out to the cores."""
+        return self.tiles
+
+    def task_of(self, position: Shape) -> int:
+        """The task that the tile at this place in the grid belongs to."""
+        return ravel(position, self.grid)
+
+    def core_of(self, position: Shape) -> int:
+        """The core that the tile at this place in the grid is dealt to."""
+        return taker_of(self.tasks, self.cores, self.task_of(position))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.strategy} on {self.device}: {self.shape} in tiles of {self.tile};"
+            f" tiles {self.tiles:,}, cores {self.cores}, scratch {self.scratch_bytes:,} B,"
+            f" workspace {self.workspace_bytes:,} B"
+        )
+
+
+def idle_plan(profile: Profile, strategy: str = "empty") -> Plan:
+    """The plan of a call with nothing to read, for which no kernel runs."""
+    return Plan(
+        device=profile.name,
+        strategy=strategy,
+        axes=("element",),
+        shape=(0,),
+        tile=(1,),
+        cores=0,
+        scratch_bytes=0,
+    )

@@ -1,0 +1,121 @@
+"""Plans max pooling and its gradient. Each tiles what it writes, so no element has two writers."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from .plan import Plan, idle_plan
+from .profile import Profile, Shape, ceil_div
+from .tiler import Tiler
+from .window import Window
+
+_SUM_BYTES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolPlan(Plan):
+    """Tiles the output, or for the gradient the input, as (batch, D, H, W, channel).
+
+    - "planes": a tile holds whole volumes.
+    - "aligned": windows don't overlap, and the cuts fall between them.
+    - "halo": the cuts fall anywhere, and a tile reads all that reaches it.
+    - "gather": each element fetches what it needs from memory by itself.
+    """
+
+    problem: "PoolProblem"
+
+    @property
+    def halo(self) -> Shape:
+        """In elements of the input."""
+        overlaps = (0, *(window.overlap for window in self.problem.windows), 0)
+        return tuple(n if cuts > 1 else 0 for n, cuts in zip(overlaps, self.grid, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolProblem:
+    """Channels-first is the case of one channel, with the real channels counted in the batch."""
+
+    batch: int
+    windows: tuple[Window, ...]
+    channels: int
+    itemsize: int
+    index_itemsize: int
+    """Of argmax; 0 if there is none."""
+    backward: bool
+
+    @property
+    def input_shape(self) -> Shape:
+        return (self.batch, *(window.inputs for window in self.windows), self.channels)
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.batch, *(window.outputs for window in self.windows), self.channels)
+
+    def reach(self, tile: Shape) -> Shape:
+        """The box that a tile reads: of the padded input, or for the gradient of the output."""
+        extent = Window.outputs_over if self.backward else Window.inputs_under
+        return (tile[0], *map(extent, self.windows, tile[1:4]), tile[4])
+
+    def plan(self, profile: Profile, strategy: str | None = None) -> Plan:
+        if not self.batch * self.channels:
+            return idle_plan(profile)
+        if profile.channels_on_lanes and self.channels == 1 and self.batch > 1:
+            return replace(self, batch=1, channels=self.batch).plan(profile, strategy)
+        traffic = prod(self.input_shape) * self.itemsize
+        traffic += prod(self.output_shape) * (self.itemsize + self.index_itemsize)
+        cores = profile.cores_for(traffic)
+        strategy, tiler = self._choose(profile, cores, strategy)
+        return PoolPlan(
+            device=profile.name,
+            strategy=strategy,
+            axes=("batch", "depth", "height", "width", "channel"),
+            shape=tiler.shape,
+            tile=tiler.tile,
+            cores=min(cores, tiler.tiles),
+            scratch_bytes=tiler.scratch_bytes,
+            problem=self,
+        )
+
+    def _choose(self, profile: Profile, cores: int, forced: str | None) -> tuple[str, Tiler]:
+        """The first strategy whose tiles fit the scratch and are enough for the cores."""
+        possible = ["planes", "aligned", "halo", "gather"]
+        if any(window.padding or window.overlap for window in self.windows):
+            possible.remove("aligned")
+        if self._suits_gather():
+            possible.insert(0, "gather")
+        possible = [strategy for strategy in possible if strategy in profile.strategies]
+        if forced in possible:
+            possible.insert(0, forced)
+        for strategy in possible:
+            tiler = self._tile(strategy, profile, cores)
+            enough = tiler.tiles >= profile.tiles_for(cores)
+            if tiler.fits and (enough or strategy in (forced, "halo", "gather")):
+                break
+        return strategy, tiler
+
+    def _suits_gather(self) -> bool:
+        pooled_whole = all(ceil_div(w.size, w.stride) >= w.outputs for w in self.windows[1:])
+        return self.channels > 1 or pooled_whole or any(w.dilation > 1 for w in self.windows)
+
+    def _tile(self, strategy: str, profile: Profile, cores: int) -> Tiler:
+        shape = self.input_shape if self.backward else self.output_shape
+        if self.backward:
+            written, read = [_SUM_BYTES], [self.itemsize, self.index_itemsize]
+        else:
+            written, read = [self.itemsize, self.index_itemsize], [self.itemsize]
+        # A lone channel is no axis in memory: rows then run along W.
+        rank = 5 if self.channels > 1 or profile.channels_on_lanes else 4
+
+        def cost(tile: Shape) -> int:
+            held = [(tile, itemsize) for itemsize in written if itemsize]
+            if profile.staged and strategy != "gather":
+                held += [(self.reach(tile), itemsize) for itemsize in read]
+            return profile.reserved_bytes + sum(profile.footprint(t[:rank], n) for t, n in held)
+
+        periods = None
+        if strategy == "aligned" and self.backward:
+            periods = (1, *(window.stride for window in self.windows), 1)
+        if strategy == "planes":
+            periods, cores = (1, *shape[1:4], 1), 1
+        tiler = Tiler(shape, profile, self.itemsize, cost, cores, periods)
+        tiler.grow()
+        return tiler

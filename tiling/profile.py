@@ -1,0 +1,75 @@
+"""What the planner knows of a device."""
+
+from dataclasses import dataclass
+from math import prod
+
+Shape = tuple[int, ...]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """A device, as data. `dataclasses.replace` makes a variant, such as a CPU with more cores."""
+
+    name: str
+    backend: str | None
+    """Whose kernels run the plans: "native", "gpu", "tpu", or None to plan only."""
+    strategies: frozenset[str]
+    """The strategies that those kernels implement."""
+
+    cores: int
+    bytes_per_core: int
+    """The memory traffic that repays starting one more core."""
+    tiles_per_core: int = 1
+    """Tiles shrink until each core has this many, which evens out the last round."""
+
+    scratch_bytes: int
+    """Fast memory for one core's tiles."""
+    staged: bool = False
+    """Whether operands are copied to the scratch, padded and double-buffered, or read via a cache."""
+    reserved_bytes: int = 0
+    """Scratch that pooling keeps back for itself."""
+
+    alignment: int
+    """The innermost axis is cut at multiples of this many bytes."""
+    vector_bytes: int
+    """The widest load."""
+    burst_bytes: int
+    """The shortest contiguous read that reaches full bandwidth."""
+    power_of_two: bool = False
+    """Whether every side of a tile is a power of two. It may then overhang its axis."""
+    block: Shape = ()
+    """The last axes are cut at multiples of these many elements."""
+    channels_on_lanes: bool = False
+    """Whether pooling vectorises over channels only, so that channels-first is transposed."""
+
+    def __post_init__(self) -> None:
+        for field in ("cores", "bytes_per_core", "tiles_per_core", "scratch_bytes", "alignment"):
+            if getattr(self, field) < 1:
+                raise ValueError(f"Profile: {field} must be at least 1, got {getattr(self, field)}")
+
+    def cores_for(self, traffic: int) -> int:
+        """How many cores are worth using to move `traffic` bytes."""
+        return max(1, min(self.cores, traffic // self.bytes_per_core))
+
+    def tiles_for(self, cores: int) -> int:
+        """How many tiles keep `cores` cores evenly busy."""
+        return 1 if cores == 1 else cores * self.tiles_per_core
+
+    def multiples(self, rank: int, itemsize: int) -> Shape:
+        """For each axis, the number of elements at whose multiples it may be cut."""
+        *outer, inner = ((1,) * rank + self.block)[-rank:]
+        return (*outer, max(inner, self.alignment // itemsize))
+
+    def footprint(self, tile: Shape, itemsize: int) -> int:
+        """The scratch bytes that one operand's tile takes."""
+        if not self.staged:
+            return prod(tile) * itemsize
+        return 2 * prod(map(round_up, tile, self.multiples(len(tile), itemsize))) * itemsize

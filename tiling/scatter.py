@@ -1,0 +1,153 @@
+"""Plans a scatter of `count` updates, each of `width` elements, into `rows` rows."""
+
+from dataclasses import dataclass
+from math import prod
+
+from .plan import Plan, idle_plan, taker_of
+from .profile import Profile, Shape, ceil_div
+from .tiler import Tiler
+
+_NARROW_ROW_BYTES = 128
+_WIDE_ROW_BYTES = 4096
+_MANY_INDICES_PER_CORE = 64
+_TRAFFIC_PER_COPIED_BYTE = 4
+_BIN_ENTRY_BYTES = 8
+_MOST_OWNED_ROWS = 1 << 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterPlan(Plan):
+    """Tiles the updates as (update, column), or for "rows" the result as (row, column).
+
+    - "elements" and "indices": the cores share out the updates, narrow and wide. Two of them may
+      meet at a row, so a device either sorts the updates first or gives each core a copy of ref.
+    - "columns": the cores share out the columns, and each applies every update.
+    - "rows": the updates are binned by the core that owns their row.
+    - "gather": nothing is scattered; each update reads its row.
+    """
+
+    problem: "ScatterProblem"
+    chunk: int
+    """How many indices are turned into rows, and binned, at a time."""
+    copies: int = 0
+    """Private copies of ref, which are merged at the end."""
+
+    @property
+    def tasks(self) -> int:
+        if self.strategy == "columns":
+            return self.grid[1]
+        return self.copies + 1 if self.copies else self.tiles
+
+    def task_of(self, position: Shape) -> int:
+        if self.strategy == "columns":
+            return position[1]
+        tile = super().task_of(position)
+        return taker_of(self.tiles, self.tasks, tile)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterProblem:
+    """Batch axes are folded into both `rows` and `count`: an example's updates hit its own rows."""
+
+    rows: int
+    count: int
+    width: int
+    itemsize: int
+    index_bytes: int
+    """Of one index, with all its coordinates."""
+    result_itemsize: int
+    gathers: bool = False
+    """Whether the result has the updates' shape, as their gradient does."""
+
+    @property
+    def traffic(self) -> int:
+        """The bytes of the updates and indices. A donated ref costs nothing by its size."""
+        return self.count * (self.width * self.itemsize + self.index_bytes)
+
+    @property
+    def ref_bytes(self) -> int:
+        return self.rows * self.width * self.result_itemsize
+
+    def plan(self, profile: Profile, strategy: str | None = None) -> Plan:
+        if not self.rows * self.count * self.width:
+            return idle_plan(profile)
+        cores = profile.cores_for(self.traffic)
+        if self.gathers:
+            strategy = "gather"
+        elif strategy not in profile.strategies & {"elements", "indices", "columns", "rows"}:
+            strategy = self._choose(profile, cores)
+        assert strategy is not None
+        if strategy == "rows":
+            return self._plan_rows(profile, cores)
+        return self._plan_updates(profile, cores, strategy)
+
+    def _choose(self, profile: Profile, cores: int) -> str:
+        row_bytes = self.width * self.itemsize
+        by_updates = "elements" if row_bytes < _NARROW_ROW_BYTES else "indices"
+        if "rows" in profile.strategies:
+            if cores > 1 and row_bytes >= profile.burst_bytes * cores:
+                return "columns"
+            copies_pay = (cores - 1) * self.ref_bytes * _TRAFFIC_PER_COPIED_BYTE <= self.traffic
+            return by_updates if copies_pay else "rows"
+        if by_updates == "elements" or "columns" not in profile.strategies:
+            return by_updates
+        if row_bytes > _WIDE_ROW_BYTES and self.count > _MANY_INDICES_PER_CORE * profile.cores:
+            return "indices"
+        if row_bytes > _NARROW_ROW_BYTES * profile.cores or 2 * self.count < profile.cores:
+            return "columns"
+        return "indices"
+
+    def _plan_updates(self, profile: Profile, cores: int, strategy: str) -> Plan:
+        def cost(tile: Shape) -> int:
+            rows = profile.footprint(tile, self.itemsize) + profile.footprint(tile, self.result_itemsize)
+            return rows + tile[0] * _BIN_ENTRY_BYTES
+
+        tiler = Tiler((self.count, self.width), profile, self.itemsize, cost, cores)
+        if strategy == "columns":
+            tiler.grow([1], most_elements=tiler.tile[0] * ceil_div(self.width, cores))
+            tiler.grow([0])
+            cores = min(cores, ceil_div(self.width, tiler.tile[1]))
+        else:
+            tiler.grow()
+            cores = min(cores, tiler.tiles)
+
+        copies = workspace_bytes = 0
+        if "rows" not in profile.strategies:
+            workspace_bytes = 0 if self.gathers else self.count * _BIN_ENTRY_BYTES
+        elif strategy in ("elements", "indices"):
+            copies = cores - 1
+            workspace_bytes = copies * self.ref_bytes
+        return ScatterPlan(
+            device=profile.name,
+            strategy=strategy,
+            axes=("update", "column"),
+            shape=tiler.shape,
+            tile=tiler.tile,
+            cores=cores,
+            scratch_bytes=tiler.scratch_bytes,
+            workspace_bytes=workspace_bytes,
+            problem=self,
+            chunk=tiler.tile[0],
+            copies=copies,
+        )
+
+    def _plan_rows(self, profile: Profile, cores: int) -> Plan:
+        # A power of two, so that finding a row's owner is a shift.
+        fair = max(1, self.rows // profile.tiles_for(cores))
+        owned = min(1 << fair.bit_length() - 1, _MOST_OWNED_ROWS)
+        owners = ceil_div(self.rows, owned)
+        chunk = ceil_div(self.count, profile.tiles_for(cores))
+        chunk = max(1, min(chunk, profile.scratch_bytes // (2 * _BIN_ENTRY_BYTES)))
+        bin_starts = prod((ceil_div(self.count, chunk), owners + 1, 4))
+        return ScatterPlan(
+            device=profile.name,
+            strategy="rows",
+            axes=("row", "column"),
+            shape=(self.rows, self.width),
+            tile=(owned, self.width),
+            cores=min(cores, owners),
+            scratch_bytes=2 * chunk * _BIN_ENTRY_BYTES,
+            workspace_bytes=self.count * _BIN_ENTRY_BYTES + bin_starts,
+            problem=self,
+            chunk=chunk,
+        )

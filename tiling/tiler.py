@@ -1,0 +1,86 @@
+"""Grows a tile as far as the scratch and the device's block rules allow."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from math import lcm, prod
+
+from .plan import count_tiles
+from .profile import Profile, Shape, ceil_div, round_up
+
+
+class Tiler:
+    """Starts from the smallest legal tile of `shape`.
+
+    `cost` gives a tile's scratch bytes. The tile stays small enough for `cores` cores to share the
+    work evenly, and is cut at multiples of `periods` as well as of the device's blocks.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        profile: Profile,
+        itemsize: int,
+        cost: Callable[[Shape], int],
+        cores: int = 1,
+        periods: Shape | None = None,
+    ) -> None:
+        self.shape, self.profile, self.cost = shape, profile, cost
+        self.multiples = profile.multiples(len(shape), itemsize)
+        if periods:
+            self.multiples = tuple(map(lcm, self.multiples, periods))
+        self.whole = shape
+        if profile.power_of_two:
+            self.whole = tuple(1 << (n - 1).bit_length() for n in shape)
+        self.tile: Shape = tuple(map(min, self.multiples, self.whole))
+        self.most_elements = prod(self.whole) // profile.tiles_for(cores)
+
+    @property
+    def tiles(self) -> int:
+        return count_tiles(self.shape, self.tile)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.cost(self.tile)
+
+    @property
+    def fits(self) -> bool:
+        return self.scratch_bytes <= self.profile.scratch_bytes
+
+    def grow(self, axes: Iterable[int] | None = None, most_elements: int | None = None) -> bool:
+        """Takes `axes` whole, last to first, and splits the first that overflows.
+
+        Returns whether they all fitted.
+        """
+        limit = min(self.most_elements, most_elements or self.most_elements)
+
+        def overflows(tile: Shape) -> bool:
+            return prod(tile) > limit or self.cost(tile) > self.profile.scratch_bytes
+
+        for axis in sorted(range(len(self.shape)) if axes is None else axes, reverse=True):
+            whole = self._resized(axis, self.whole[axis])
+            if whole != self.tile and overflows(whole):
+                self._split(axis, overflows)
+                return False
+            self.tile = whole
+        return True
+
+    def _split(self, axis: int, overflows: Callable[[Shape], bool]) -> None:
+        sizes = self._legal_sizes(axis)
+        fitting = bisect_left(sizes, True, key=lambda size: overflows(self._resized(axis, size)))
+        if not fitting:
+            return
+        size = sizes[fitting - 1]
+        if not self.profile.power_of_two:
+            # As many tiles, but with the longest tail.
+            length = self.shape[axis]
+            size = round_up(ceil_div(length, ceil_div(length, size)), self.multiples[axis])
+        self.tile = self._resized(axis, size)
+
+    def _legal_sizes(self, axis: int) -> Sequence[int]:
+        size, end = self.tile[axis], min(self.whole[axis], self.profile.scratch_bytes + 1)
+        if self.profile.power_of_two:
+            return [1 << bits for bits in range(size.bit_length() - 1, (end - 1).bit_length())]
+        return range(size, end, self.multiples[axis])
+
+    def _resized(self, axis: int, size: int) -> Shape:
+        return (*self.tile[:axis], size, *self.tile[axis + 1 :])

@@ -1,0 +1,70 @@
+"""A pooling window along one axis."""
+
+from dataclasses import dataclass
+
+from .profile import ceil_div
+
+
+@dataclass(frozen=True)
+class Window:
+    """Tap j of output o reads input `o * stride - padding + j * dilation`, if there is one."""
+
+    inputs: int
+    outputs: int
+    size: int
+    stride: int
+    padding: int
+    """Before the first input. The padding after the last follows from `outputs`."""
+    dilation: int
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def overlap(self) -> int:
+        """How many inputs lie under both of two neighbouring windows."""
+        return max(0, self.span - self.stride) if self.outputs > 1 else 0
+
+    def inputs_under(self, outputs: int) -> int:
+        """The stretch of the padded input that a run of outputs reads."""
+        return (outputs - 1) * self.stride + self.span
+
+    def outputs_over(self, inputs: int) -> int:
+        """The most windows that reach a run of inputs."""
+        return min(self.outputs, ceil_div(inputs + self.span - 1, self.stride))
+
+    def trimmed(self) -> "Window":
+        """The same taps, by attributes that are at most a few times `inputs`.
+
+        Kernels can then loop over the taps and compute positions without overflow, whatever was
+        asked for.
+        """
+        n, size, stride, padding, dilation = (
+            self.inputs,
+            self.size,
+            self.stride,
+            self.padding,
+            self.dilation,
+        )
+        if self.outputs == 1:
+            return self._trimmed_single()
+        if (excess := min(padding, stride) - n) > 0:
+            # Two windows, which both run past the end: only where the second starts matters.
+            stride, padding = stride - excess, padding - excess
+            size = n + padding
+        skipped = max(0, (padding - (self.outputs - 1) * stride) // dilation)
+        size = min(size, (n - 1 + padding) // dilation + 1) - skipped
+        padding -= skipped * dilation
+        return Window(n, self.outputs, size, stride, padding, dilation if size > 1 else 1)
+
+    def _trimmed_single(self) -> "Window":
+        n, dilation = self.inputs, self.dilation
+        first = -self.padding % dilation
+        taps = min(self.size - ceil_div(self.padding, dilation), ceil_div(n - first, dilation))
+        if taps < 1:
+            size, padding, dilation = 1, 1, 1
+        else:
+            dilation = dilation if taps > 1 else first + 1
+            size, padding = (taps + 1, dilation - first) if first else (taps, 0)
+        return Window(n, 1, size, (size - 1) * dilation + 1, padding, dilation)
