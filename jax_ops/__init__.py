@@ -7,9 +7,15 @@ serve the call; or "native", "pallas" or "xla", which raise NotImplementedError 
 from .elementwise import relu, threshold, threshold_grad
 from .explanation import explain
 from .pooling import (
-    max_pool1d, max_pool1d_grad_with_argmax, max_pool1d_with_argmax,
-    max_pool2d, max_pool2d_grad_with_argmax, max_pool2d_with_argmax,
-    max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax,
+    max_pool1d,
+    max_pool1d_grad_with_argmax,
+    max_pool1d_with_argmax,
+    max_pool2d,
+    max_pool2d_grad_with_argmax,
+    max_pool2d_with_argmax,
+    max_pool3d,
+    max_pool3d_grad_with_argmax,
+    max_pool3d_with_argmax,
 )
 from .reduction import euclidean_norm, l2_loss
 from .scatter import scatter_nd_max, scatter_nd_min
@@ -20,10 +26,29 @@ from .unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 __version__ = "0.1.0"
 
 __all__ = [
-    "clip_by_global_norm", "euclidean_norm", "explain", "global_norm", "l2_loss",
-    "max_pool1d", "max_pool1d_grad_with_argmax", "max_pool1d_with_argmax",
-    "max_pool2d", "max_pool2d_grad_with_argmax", "max_pool2d_with_argmax",
-    "max_pool3d", "max_pool3d_grad_with_argmax", "max_pool3d_with_argmax",
-    "max_unpool1d", "max_unpool2d", "max_unpool3d", "relu", "scatter_nd_max", "scatter_nd_min",
-    "segment_max", "segment_min", "threshold", "threshold_grad", "tree_l2_loss",
+    "clip_by_global_norm",
+    "euclidean_norm",
+    "explain",
+    "global_norm",
+    "l2_loss",
+    "max_pool1d",
+    "max_pool1d_grad_with_argmax",
+    "max_pool1d_with_argmax",
+    "max_pool2d",
+    "max_pool2d_grad_with_argmax",
+    "max_pool2d_with_argmax",
+    "max_pool3d",
+    "max_pool3d_grad_with_argmax",
+    "max_pool3d_with_argmax",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "relu",
+    "scatter_nd_max",
+    "scatter_nd_min",
+    "segment_max",
+    "segment_min",
+    "threshold",
+    "threshold_grad",
+    "tree_l2_loss",
 ]

@@ -41,7 +41,9 @@ class Check(NamedTuple):
         value = self._host_array(argument, value)
         narrow = jax.dtypes.canonicalize_dtype(value.dtype)
         if narrow != value.dtype and narrow.kind in "iu" and np.any(value.astype(narrow) != value):
-            raise ValueError(self.error(argument, f"within {narrow} while x64 is off", "larger values"))
+            raise ValueError(
+                self.error(argument, f"within {narrow} while x64 is off", "larger values")
+            )
         return value
 
     def indices(self, argument: str, value: Any) -> Any:
@@ -76,7 +78,9 @@ class Check(NamedTuple):
         if jnp.issubdtype(dtype, jnp.inexact):
             huge = isinstance(value, int) and value.bit_length() > 1023
             with np.errstate(over="ignore"):
-                return np.array((math.inf if value > 0 else -math.inf) if huge else float(value), dtype)
+                return np.array(
+                    (math.inf if value > 0 else -math.inf) if huge else float(value), dtype
+                )
         if dtype not in (*INTEGERS, np.dtype(bool)):
             raise TypeError(self.error(f"the dtype that {argument} takes", "a usual one", dtype))
         low, high = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -126,7 +130,9 @@ class Check(NamedTuple):
         if value is None or dtype not in allowed:
             raise TypeError(self.error(argument, _one_of(allowed), value and dtype))
         if dtype != jax.dtypes.canonicalize_dtype(dtype):
-            raise TypeError(f"{self.operator}: {argument} can be {dtype} only with jax_enable_x64 on")
+            raise TypeError(
+                f"{self.operator}: {argument} can be {dtype} only with jax_enable_x64 on"
+            )
         return dtype
 
     def _static(self, argument: str, value: Any) -> Any:
@@ -191,7 +197,11 @@ def surely_differ(a: int, b: int) -> bool:
 def _is_scalar_for(array: Array, dtype: np.dtype) -> bool:
     if array.ndim or not jax.typeof(array).weak_type:
         return False
-    return dtype in FLOATS and array.dtype.kind != "c" or (dtype in INTEGERS and array.dtype in INTEGERS)
+    return (
+        (dtype in FLOATS
+        and array.dtype.kind != "c")
+        or (dtype in INTEGERS and array.dtype in INTEGERS)
+    )
 
 
 def _one_of(dtypes: tuple[np.dtype, ...]) -> str:

@@ -80,7 +80,9 @@ def _threshold_grad(grad: Array, x: Array, threshold: Number, route: Route) -> A
     check.has_dtype("x", x, _DTYPES)
     for lengths in zip(grad.shape[::-1], x.shape[::-1], strict=False):
         if 1 not in lengths and surely_differ(*lengths):
-            raise ValueError(check.error("x", f"broadcastable with grad's shape {grad.shape}", x.shape))
+            raise ValueError(
+                check.error("x", f"broadcastable with grad's shape {grad.shape}", x.shape)
+            )
     rank = max(grad.ndim, x.ndim)
     grad, x = (jnp.expand_dims(a, range(rank - a.ndim)) for a in (grad, x))
     limit = _limit(threshold.value, x.dtype)

@@ -125,7 +125,9 @@ def parse_pooling(
     else:
         pads = per_axis("padding", padding, 0)
         if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
-            raise ValueError(check.error("padding", f"at most half of kernel_size {sizes}", padding))
+            raise ValueError(
+                check.error("padding", f"at most half of kernel_size {sizes}", padding)
+            )
     return Pooling(
         check,
         channels_last=data_format.endswith("C"),

@@ -39,7 +39,9 @@ def max_pool3d(
     >>> max_pool3d(x, 2)
     Array([[[[[13., 15.]]]]], dtype=float32)
     """
-    pooling = parse_pooling("max_pool3d", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool3d", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
     return _pool(pooling, x, None, implementation)[0]
 
 
@@ -66,7 +68,9 @@ def max_pool3d_with_argmax(
     >>> print(y.ravel(), argmax.ravel())
     [5. 5. 5.] [1 1 3]
     """
-    pooling = parse_pooling("max_pool3d_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool3d_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
     return _pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
@@ -93,7 +97,16 @@ def max_pool3d_grad_with_argmax(
     >>> max_pool3d_grad_with_argmax(x, jnp.ones_like(y), argmax, (1, 1, 3), stride=1).ravel()
     Array([0., 2., 0., 1., 0.], dtype=float32)
     """
-    pooling = parse_pooling("max_pool3d_grad_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool3d_grad_with_argmax",
+        3,
+        data_format,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+    )
     return _pool_grad(pooling, x, grad, argmax, implementation)
 
 
@@ -114,7 +127,9 @@ def max_pool2d(
     Array([[[4., 5.],
             [7., 8.]]], dtype=float32)
     """
-    pooling = parse_pooling("max_pool2d", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool2d", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
     return _pool(pooling, x, None, implementation)[0]
 
 
@@ -136,7 +151,9 @@ def max_pool2d_with_argmax(
     >>> print(y, argmax)
     [[[9.]]] [[[2]]]
     """
-    pooling = parse_pooling("max_pool2d_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool2d_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
     return _pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
@@ -160,7 +177,16 @@ def max_pool2d_grad_with_argmax(
     Array([[[0., 0.],
             [7., 0.]]], dtype=float32)
     """
-    pooling = parse_pooling("max_pool2d_grad_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool2d_grad_with_argmax",
+        2,
+        data_format,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+    )
     return _pool_grad(pooling, x, grad, argmax, implementation)
 
 
@@ -180,7 +206,9 @@ def max_pool1d(
     >>> max_pool1d(jnp.array([[1.0, 9.0, 2.0, 8.0]]), 2, stride=1, dilation=2)
     Array([[2., 9.]], dtype=float32)
     """
-    pooling = parse_pooling("max_pool1d", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool1d", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
     return _pool(pooling, x, None, implementation)[0]
 
 
@@ -202,7 +230,9 @@ def max_pool1d_with_argmax(
     >>> print(y, argmax)
     [[9. 8.]] [[1 2]]
     """
-    pooling = parse_pooling("max_pool1d_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool1d_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
     return _pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
@@ -225,7 +255,16 @@ def max_pool1d_grad_with_argmax(
     >>> max_pool1d_grad_with_argmax(x, grad, argmax, 2)
     Array([[0., 5., 7., 0.]], dtype=float32)
     """
-    pooling = parse_pooling("max_pool1d_grad_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = parse_pooling(
+        "max_pool1d_grad_with_argmax",
+        1,
+        data_format,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+    )
     return _pool_grad(pooling, x, grad, argmax, implementation)
 
 
@@ -246,7 +285,11 @@ def _pool_with_argmax(
 
 
 def _pool_grad(
-    pooling: Pooling, x: ArrayLike, grad: ArrayLike, argmax: ArrayLike, implementation: Implementation
+    pooling: Pooling,
+    x: ArrayLike,
+    grad: ArrayLike,
+    argmax: ArrayLike,
+    implementation: Implementation,
 ) -> Array:
     check = pooling.check
     return _traced_pool_grad(
@@ -258,7 +301,9 @@ def _pool_grad(
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
-def _traced_pool(x: Array, pooling: Pooling, index_dtype: np.dtype | None, route: Route) -> list[Array]:
+def _traced_pool(
+    x: Array, pooling: Pooling, index_dtype: np.dtype | None, route: Route
+) -> list[Array]:
     check, windows = pooling.check, pooling.windows(x)
     if index_dtype is not None and index_dtype < narrowest_index(check.operator, pooling.volume(x)):
         raise ValueError(check.error("index_dtype", f"int64 for x of shape {x.shape}", index_dtype))
@@ -267,13 +312,21 @@ def _traced_pool(x: Array, pooling: Pooling, index_dtype: np.dtype | None, route
 
 
 @partial(jax.jit, static_argnums=(3, 4), inline=True)
-def _traced_pool_grad(x: Array, grad: Array, argmax: Array, pooling: Pooling, route: Route) -> Array:
+def _traced_pool_grad(
+    x: Array, grad: Array, argmax: Array, pooling: Pooling, route: Route
+) -> Array:
     check, windows = pooling.check, pooling.windows(x)
     x, grad = check.one_dtype(("x", "grad"), x, grad)
     check.has_dtype("argmax", argmax, INTEGERS)
     pooled = pooling.with_space(x, [window.outputs for window in windows[-pooling.rank :]])
     check.has_shape("grad", grad, pooled, "as the pool's result is")
     check.has_shape("argmax", argmax, pooled, "as the pool's result is")
-    wide = _INDEX_DTYPES[1] if argmax.dtype.itemsize == 8 else narrowest_index(check.operator, pooling.volume(x))
+    wide = (
+        _INDEX_DTYPES[1]
+        if argmax.dtype.itemsize == 8
+        else narrowest_index(check.operator, pooling.volume(x))
+    )
     kernel = MaxPoolGrad(route, windows, pooling.channels_last)
-    return pooling.from_3d(apply(kernel, pooling.to_3d(grad), pooling.to_3d(argmax.astype(wide)))[0])
+    return pooling.from_3d(
+        apply(kernel, pooling.to_3d(grad), pooling.to_3d(argmax.astype(wide)))[0]
+    )

@@ -70,7 +70,9 @@ def _scatter(
 
 
 @partial(jax.jit, static_argnums=(3, 4), inline=True)
-def _traced_scatter(ref: Array, indices: Array, updates: Array, mode: Extreme, route: Route) -> Array:
+def _traced_scatter(
+    ref: Array, indices: Array, updates: Array, mode: Extreme, route: Route
+) -> Array:
     check = _CHECKS[mode]
     check.has_dtype("ref", ref, SCATTER_DTYPES)
     ref, updates = check.one_dtype(("ref", "updates"), ref, updates)
@@ -81,7 +83,9 @@ def _traced_scatter(ref: Array, indices: Array, updates: Array, mode: Extreme, r
     depth = indices.shape[-1]
     if jax.export.is_symbolic_dim(depth) or not 1 <= depth <= ref.ndim:
         wanted = f"from 1 to {ref.ndim}, the rank of ref"
-        raise ValueError(check.error("the length of the last axis of indices", wanted, indices.shape))
+        raise ValueError(
+            check.error("the length of the last axis of indices", wanted, indices.shape)
+        )
     shape = indices.shape[:-1] + ref.shape[depth:]
     check.has_shape("updates", updates, shape, f"which is indices.shape[:-1] + ref.shape[{depth}:]")
     indices = wide_enough(check, "indices", indices, ref.shape[:depth])

@@ -128,14 +128,18 @@ def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> t
     elif isinstance(padding, str):
         raise ValueError(check.error("output_size", "given when padding is 'SAME'", None))
     else:
-        attributes = zip(y.shape[pooling.space(y)], pooling.stride, padding, pooling.kernel_size, strict=True)
+        attributes = zip(
+            y.shape[pooling.space(y)], pooling.stride, padding, pooling.kernel_size, strict=True
+        )
         sizes = tuple((n - 1) * stride - 2 * pad + size for n, stride, pad, size in attributes)
     if any(surely_less(size, 1) for size in sizes):
         raise ValueError(check.error("output_size", "at least 1", sizes))
     return sizes
 
 
-def _unpool_volume(y: Array, argmax: Array, sizes: tuple[int, ...], operator: str, route: Route) -> Array:
+def _unpool_volume(
+    y: Array, argmax: Array, sizes: tuple[int, ...], operator: str, route: Route
+) -> Array:
     """Finds the last writer of each element, and takes its value."""
     dtype = narrowest_index(operator, jax.core.max_dim(y.size, prod(sizes)))
     nobody = jnp.full(prod(sizes), -1, dtype)

@@ -99,7 +99,9 @@ class ScatterProblem:
 
     def _plan_updates(self, profile: Profile, cores: int, strategy: str) -> Plan:
         def cost(tile: Shape) -> int:
-            rows = profile.footprint(tile, self.itemsize) + profile.footprint(tile, self.result_itemsize)
+            rows = profile.footprint(tile, self.itemsize) + profile.footprint(
+                tile, self.result_itemsize
+            )
             return rows + tile[0] * _BIN_ENTRY_BYTES
 
         tiler = Tiler((self.count, self.width), profile, self.itemsize, cost, cores)

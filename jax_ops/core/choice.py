@@ -23,7 +23,9 @@ class Choice:
     backend: str = "xla"
 
 
-def choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bool = False) -> Choice:
+def choose(
+    kernel: Kernel, types: Types, device: Profile | str, partitioned: bool = False
+) -> Choice:
     """`device` is a profile, or the reason why the device has none."""
     named = kernel.route.implementation
     problem = kernel.problem(types)

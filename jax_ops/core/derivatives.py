@@ -31,7 +31,9 @@ def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tup
     return results, kernel.bind(tangents[0], *primals[1:])
 
 
-def transpose_rule(cotangents: Sequence[Any], first: Any, *rest: Array, kernel: Kernel) -> Cotangents:
+def transpose_rule(
+    cotangents: Sequence[Any], first: Any, *rest: Array, kernel: Kernel
+) -> Cotangents:
     if isinstance(cotangents[0], ad.Zero):
         return [None] * (1 + len(rest))
     return kernel.backward([first.aval, *map(jax.typeof, rest)], rest, cotangents)
@@ -60,7 +62,9 @@ def _push_forward(
         results = operator(*(moved.get(i, primal) for i, primal in enumerate(primals)))
         return {i: result for i, result in enumerate(results) if _is_float(result)}, results
 
-    floats, pullback, results = jax.vjp(float_results, {i: primals[i] for i in moving}, has_aux=True)
+    floats, pullback, results = jax.vjp(
+        float_results, {i: primals[i] for i in moving}, has_aux=True
+    )
     (pushed,) = jax.linear_transpose(pullback, floats)((moving,))
     return results, [pushed.get(i, z) for i, z in enumerate(_zero_tangents(zero, results))]
 

@@ -34,7 +34,9 @@ def _implement(
     partitioned = _compiler_partitions(context.module_context.axis_context)
     choice = choose(kernel, types, profile_for(platform), partitioned)
     warn_if_cause_of(choice.reason)
-    backend = _backend(choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked)
+    backend = _backend(
+        choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked
+    )
     return lambda *operands: kernel.compute(backend, operands)
 
 

@@ -70,11 +70,15 @@ class MaxPool(_Pooling):
             results = self.bind(*operands)
             return results, results[1:]
         index_dtype = narrowest_index(self.name, prod(window.inputs for window in self.windows))
-        y, argmax = MaxPool(self.route, self.windows, self.channels_last, index_dtype).bind(*operands)
+        y, argmax = MaxPool(self.route, self.windows, self.channels_last, index_dtype).bind(
+            *operands
+        )
         return [y], [argmax]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        return MaxPoolGrad(self.route, self.windows, self.channels_last).bind(cotangents[0], *residuals)
+        return MaxPoolGrad(self.route, self.windows, self.channels_last).bind(
+            cotangents[0], *residuals
+        )
 
 
 @register

@@ -68,7 +68,9 @@ class _SumOfSquares(Kernel):
 
     def _labels(self, operand: int, rank: int) -> Labels:
         kept = iter(range(rank))
-        return tuple((operand, a) if a in self.axes[operand] else next(kept) for a in range(-rank, 0))
+        return tuple(
+            (operand, a) if a in self.axes[operand] else next(kept) for a in range(-rank, 0)
+        )
 
 
 @register

@@ -76,7 +76,9 @@ class _Indexed(Kernel):
             # Counted from this shard's first row, the other shards' indices fall outside.
             indices = indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
             starts = [
-                lax.axis_index(splits[label]).astype(indices.dtype) * length if label in splits else 0
+                lax.axis_index(splits[label]).astype(indices.dtype) * length
+                if label in splits
+                else 0
                 for label, length in zip(labels.rows, ref.shape[len(labels.batch) :], strict=False)
             ]
             indices -= jnp.broadcast_to(jnp.array(starts, indices.dtype), indices.shape)
@@ -126,7 +128,9 @@ class Scatter(_Indexed):
             ties += (ref == result).astype(ties.dtype)
         wide = numerics.sum_dtype(ref.dtype)
         share = (cotangents[0].astype(wide) / jnp.maximum(ties, 1).astype(wide)).astype(ref.dtype)
-        (of_updates,) = GatherTies(self.route, self.update_rank).bind(share, result, indices, updates)
+        (of_updates,) = GatherTies(self.route, self.update_rank).bind(
+            share, result, indices, updates
+        )
         return [jnp.where(ref == result, share, 0) if self.ref_is_data else None, None, of_updates]
 
     def _combine(self, result: Array, mesh_axes: MeshAxes) -> Array:
@@ -147,7 +151,9 @@ class CountTies(_Indexed):
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
-        return Signature([ref.labels, indices, updates.labels], [ref._replace(dtype=np.dtype("i4"))])
+        return Signature(
+            [ref.labels, indices, updates.labels], [ref._replace(dtype=np.dtype("i4"))]
+        )
 
     def problem(self, types: Types) -> ScatterProblem:
         return self._problem(types, result_itemsize=4)
@@ -175,7 +181,12 @@ class GatherTies(_Indexed):
         return [backend.gather_ties(*operands, batch_rank=self._batch_rank(operands))]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        return [*SumTies(self.route, self.update_rank).bind(*cotangents, *residuals), None, None, None]
+        return [
+            *SumTies(self.route, self.update_rank).bind(*cotangents, *residuals),
+            None,
+            None,
+            None,
+        ]
 
     def _reduced(self, labels: _AxisLabels) -> Labels:
         return labels.rows

@@ -1,2 +1,5 @@
 from .library import MISSING
-def refusal(plan, types): return MISSING
+
+
+def refusal(plan, types):
+    return MISSING

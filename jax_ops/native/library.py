@@ -1,12 +1,9 @@
 """Finds the compiled C++ kernels and registers them with XLA."""
 
 import ctypes
-import os
 import warnings
 from functools import cache
 from importlib import metadata
-
-import jax
 
 MISSING = "the native library is not built: install jax-ops on a machine with a C++ compiler"
 

@@ -47,7 +47,9 @@ def gather_ties(
     return jnp.where(tied, _gather(share, indices, batch_rank), 0)
 
 
-def _add_ties(values: Array, result: Array, indices: Array, updates: Array, batch_rank: int) -> Array:
+def _add_ties(
+    values: Array, result: Array, indices: Array, updates: Array, batch_rank: int
+) -> Array:
     zeros = jnp.zeros(result.shape, values.dtype)
     if not result.size:
         return zeros
