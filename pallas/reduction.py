@@ -1,0 +1,51 @@
+"""Partial sums of squares: how to take them, add them up, and take them leaf by leaf."""
+
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..numerics import Finish, at_every_scale, finished, pick_scale, sum_dtype
+from ..tiling.reduction import LeavesPlan
+
+Axes = tuple[int, ...]
+
+
+def scaled_squares(tile: Array, scale: Array) -> Array:
+    """In the dtype of `scale`, which must not be a constant: XLA would move it out of the square."""
+    scaled = tile.astype(scale.dtype) * scale
+    return scaled * scaled
+
+
+def add_compensated(total: Array, excess: Array, term: Array) -> tuple[Array, Array]:
+    """One step of Kahan's sum, whose error does not grow with the number of terms.
+
+    `excess` is what rounding has added to `total` so far. Both start at zero.
+    """
+    term -= excess
+    new_total = total + term
+    # Once the total is infinite, the difference would turn it into NaN.
+    return new_total, jnp.where(new_total < np.inf, (new_total - total) - term, 0)
+
+
+def combine(totals: Array, scales: Array) -> tuple[Array, Array]:
+    """Adds partial sums along the first axis. Each has a scale of its own, as does the result."""
+    return pick_scale(*(jnp.sum(sums, 0) for sums in at_every_scale(totals, scales)))
+
+
+def leaf_by_leaf(
+    sum_squares: Callable[..., list[Array]],
+    leaves: Sequence[Array],
+    axes: Sequence[Axes],
+    finish: Finish,
+    dtype: np.dtype,
+    plan: LeavesPlan,
+) -> list[Array]:
+    """Runs a back end's `sum_squares` on each leaf, by that leaf's plan, and adds the results."""
+    wide = sum_dtype(dtype, *(leaf.dtype for leaf in leaves))
+    partials = [
+        sum_squares(leaf, axes=(leaf_axes,), finish="sums", dtype=wide, plan=leaf_plan)
+        for leaf, leaf_axes, leaf_plan in zip(leaves, axes, plan.leaves, strict=True)
+    ]
+    return finished(*combine(*map(jnp.stack, zip(*partials, strict=True))), finish, dtype)
