@@ -1,0 +1,45 @@
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import BACKENDS  # noqa: E402
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+# The tests scale their own counts of examples by the profile's: see `support.examples`.
+settings.register_profile(
+    "short",
+    max_examples=100,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("short"), max_examples=3000, derandomize=False
+)
+settings.load_profile("short")
+
+
+@pytest.fixture(params=list(BACKENDS))
+def backend(request):
+    """Each back end in turn, with the device that it runs on as the default one.
+
+    For only some: `@pytest.mark.parametrize("backend", ["native", "gpu"], indirect=True)`.
+    """
+    backend = BACKENDS[request.param]
+    backend.require()
+    with jax.default_device(backend.device):
+        yield backend
+
+
+@pytest.fixture
+def x64():
+    # Not `jax.enable_x64`, which the threads that run the interpreters' callbacks wouldn't see.
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)

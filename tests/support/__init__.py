@@ -1,0 +1,25 @@
+"""What the tests share. The fixtures `backend` and `x64` are in tests/conftest.py."""
+
+from . import reference
+from .backends import BACKENDS, Backend, implementations_in, only
+from .compare import assert_close, assert_same
+from .data import FLOATS, INTEGERS, hostile, normal, whole_numbers
+from .environment import examples, require, require_native
+
+__all__ = [
+    "BACKENDS",
+    "FLOATS",
+    "INTEGERS",
+    "Backend",
+    "assert_close",
+    "assert_same",
+    "examples",
+    "hostile",
+    "implementations_in",
+    "normal",
+    "only",
+    "reference",
+    "require",
+    "require_native",
+    "whole_numbers",
+]

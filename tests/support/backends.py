@@ -1,0 +1,86 @@
+"""The four back ends, and how to tell which of them a program holds."""
+
+import re
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+import pytest
+
+from jax_ops.core.route import Route
+from jax_ops.tiling import PROFILES, Profile
+
+from .environment import require_native
+
+# An interpreted kernel leaves no custom call, but its operations are named after `pallas_call`.
+_TRACES = {"native": r'custom_call @"?jax_ops', "pallas": r"\bpallas_call\b"}
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Pass `route`, or a `tiny` one, as `implementation=`.
+
+    The Pallas kernels run in their interpreters, with every access checked; but on a machine with a
+    GPU, the GPU's run on it.
+    """
+
+    name: str
+    route: Route
+    profile: Profile | None
+    tiny_scratch: int = 0
+
+    @property
+    def device(self):
+        on_gpu = self.name in ("xla", "gpu") and jax.default_backend() == "gpu"
+        return jax.devices("gpu" if on_gpu else "cpu")[0]
+
+    @property
+    def interpreted(self):
+        return self.route.implementation == "pallas" and self.device.platform == "cpu"
+
+    def require(self):
+        if self.name == "native":
+            require_native()
+
+    def serves(self, *dtypes):
+        """Whether the kernels are documented to take operands and results of these dtypes."""
+        dtypes = list(map(np.dtype, dtypes))
+        if self.name == "tpu":
+            return not any(dtype.itemsize == 8 or dtype == np.float16 for dtype in dtypes)
+        return self.name != "native" or np.dtype(np.float64) not in dtypes
+
+    def tiny(self, cores=3, scratch_bytes=None, strategy=None):
+        """A route on which small inputs take many tiles, on as many cores as they can."""
+        if self.profile is None:
+            return self.route
+        profile = replace(
+            self.profile,
+            cores=cores,
+            bytes_per_core=1,
+            scratch_bytes=scratch_bytes or self.tiny_scratch,
+        )
+        return replace(self.route, profile=profile, strategy=strategy)
+
+
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("xla", Route("xla"), None),
+        Backend("native", Route("native"), PROFILES["cpu"], 1 << 10),
+        Backend("gpu", Route("pallas", checked=True), PROFILES["h100"], 1 << 10),
+        Backend(
+            "tpu", Route("pallas", PROFILES["tpu-v5e"], checked=True), PROFILES["tpu-v5e"], 64 << 10
+        ),
+    )
+}
+
+
+def only(*names):
+    """Narrows the `backend` fixture to some back ends."""
+    return pytest.mark.parametrize("backend", names, indirect=True)
+
+
+def implementations_in(function, *arguments):
+    """Whose kernels the lowered program holds: "native", "pallas", or if neither, "xla"."""
+    program = jax.jit(function).lower(*arguments).as_text(debug_info=True)
+    return {name for name, trace in _TRACES.items() if re.search(trace, program)} or {"xla"}

@@ -1,0 +1,26 @@
+"""What a test may find missing, and how long it may run."""
+
+import importlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from jax_ops.native import library
+
+_REQUIRED = os.environ.get("JAX_OPS_REQUIRE") == "1"
+
+
+def require(module):
+    """Imports a test dependency. Without it the test skips, or with JAX_OPS_REQUIRE=1 fails."""
+    return importlib.import_module(module) if _REQUIRED else pytest.importorskip(module)
+
+
+def require_native():
+    if not library.load():
+        (pytest.fail if _REQUIRED else pytest.skip)(library.MISSING)
+
+
+def examples(count):
+    """Settings for `count` examples in the short Hypothesis profile, and more in the long one."""
+    return settings(max_examples=max(1, count * settings().max_examples // 100))

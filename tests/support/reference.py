@@ -1,0 +1,165 @@
+"""The operators in NumPy, from the contract alone. Floats are computed and returned in float64."""
+
+import itertools
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+
+def wide(array):
+    array = np.asarray(array)
+    return array.astype(np.float64) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+
+def _closed(x, threshold):
+    x = np.asarray(x)
+    if x.dtype.kind in "iu":  # Python compares its integers with floats exactly.
+        return np.array([value <= threshold for value in x.ravel().tolist()], bool).reshape(x.shape)
+    with np.errstate(over="ignore"):
+        return wide(x) <= (float(threshold) if x.itemsize == 8 else float(np.float32(threshold)))
+
+
+def threshold_grad(grad, x, threshold=1.0):
+    return np.where(_closed(x, threshold), 0, wide(grad))
+
+
+def threshold(x, threshold=1.0, value=0.0):
+    return np.where(_closed(x, threshold), np.array(value, wide(x).dtype), wide(x))
+
+
+def _in_units_of_the_largest(x, axis):
+    """Keeps the squares of float64 itself in range."""
+    x = np.atleast_1d(np.asarray(x).astype(np.float64))
+    axis = None if axis is None or np.size(axis) == 0 else tuple(np.atleast_1d(axis))
+    largest = np.max(np.abs(np.where(np.isfinite(x), x, 0)), axis, keepdims=True, initial=0)
+    unit = np.ldexp(1.0, np.frexp(largest)[1] - 1)
+    return x / unit, unit, axis
+
+
+@np.errstate(all="ignore")
+def l2_loss(x):
+    return np.sum(wide(x) / 2 * wide(x)).reshape(1)
+
+
+@np.errstate(all="ignore")
+def euclidean_norm(x, axis=None, keepdims=False):
+    x, unit, axis = _in_units_of_the_largest(x, axis)
+    norm = np.sqrt(np.sum(x * x, axis, keepdims=True)) * unit
+    return norm if keepdims else np.squeeze(norm, axis)
+
+
+@np.errstate(all="ignore")
+def euclidean_norm_grad(x, cotangent, axis=None):
+    scaled, _, axis = _in_units_of_the_largest(x, axis)
+    norm = np.sqrt(np.sum(scaled * scaled, axis, keepdims=True))
+    direction = np.where(norm == 0, 0, scaled / norm)
+    return (wide(cotangent).reshape(norm.shape) * direction).reshape(np.shape(x))
+
+
+def taps(n, size, stride, padding, dilation, ceil_mode=False):
+    """For each output along one axis, the inputs that its window reads."""
+    span = dilation * (size - 1) + 1
+    if padding == "SAME":
+        outputs = -(-n // stride)
+        padding = max((outputs - 1) * stride + span - n, 0) // 2
+    else:
+        padding = 0 if padding == "VALID" else padding
+        outputs = (n + 2 * padding - span + (stride - 1 if ceil_mode else 0)) // stride + 1
+        if ceil_mode and (outputs - 1) * stride >= n + padding:
+            outputs -= 1
+    starts = (output * stride - padding for output in range(outputs))
+    return [
+        list(range(start % dilation if start < 0 else start, min(n, start + span), dilation))
+        for start in starts
+    ]
+
+
+def max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, *, data_format):
+    """Returns y and argmax, in the one, two or three dimensions that `data_format` has."""
+    rank, channels_last = len(data_format) - 2, data_format.endswith("C")
+    x = np.moveaxis(wide(x), -1, -1 - rank) if channels_last else wide(x)
+    space = x.shape[-rank:]
+
+    def per_axis(value):
+        values = list(value) if isinstance(value, tuple | list) else [value]
+        return values * (rank // len(values))
+
+    attributes = map(per_axis, (kernel_size, stride or kernel_size, padding, dilation))
+    tables = []
+    for n, *window in zip(space, *attributes, strict=True):
+        read = taps(n, *window, ceil_mode)
+        tables.append(list(itertools.zip_longest([-1], *read, fillvalue=-1)))
+
+    flat = x.reshape(*x.shape[:-rank], math.prod(space))
+    shape = (*x.shape[:-rank], *(len(table[0]) - 1 for table in tables))
+    y, argmax = np.full(shape, -np.inf), np.full(shape, -1)
+    for tap in itertools.product(*tables):
+        coordinates = np.array(np.meshgrid(*(along[1:] for along in tap), indexing="ij"))
+        place = np.ravel_multi_index(tuple(coordinates), space, mode="clip")
+        value = flat[..., place]
+        wins = (coordinates >= 0).all(0) & ((value > y) | np.isnan(value) | (argmax < 0))
+        y, argmax = np.where(wins, value, y), np.where(wins, place, argmax)
+    return tuple(np.moveaxis(a, -1 - rank, -1) if channels_last else a for a in (y, argmax))
+
+
+def _flat_places(shape, argmax, data_format):
+    """Where each argmax points in a flat array of `shape`; -1 if outside its volume."""
+    rank, channels_last = len(data_format) - 2, data_format.endswith("C")
+    channels = shape[-1] if channels_last else 1
+    first = len(shape) - rank - channels_last
+    volume, batch = math.prod(shape[first : first + rank]), math.prod(shape[:first])
+    argmax = np.asarray(argmax)
+    inside = (argmax >= 0) & (argmax < volume)
+    folded = (batch, math.prod(argmax.shape[first : first + rank]), channels)
+    places = np.where(inside, argmax, 0).astype(np.int64).reshape(folded)
+    places = (np.arange(batch)[:, None, None] * volume + places) * channels + np.arange(channels)
+    return np.where(inside, places.reshape(argmax.shape), -1)
+
+
+@np.errstate(all="ignore")
+def max_pool_grad(shape, grad, argmax, *, data_format):
+    sums = np.zeros(math.prod(shape) + 1)
+    np.add.at(sums, _flat_places(shape, argmax, data_format), wide(grad))
+    return sums[:-1].reshape(shape)
+
+
+def max_unpool(shape, y, argmax, cotangent, *, data_format):
+    """Returns the result, of `shape`, and the gradient of y."""
+    places = _flat_places(shape, argmax, data_format).ravel().tolist()
+    last_writers = {place: writer for writer, place in enumerate(places) if place >= 0}
+    places, writers = list(last_writers), list(last_writers.values())
+    result, gradient = np.zeros(math.prod(shape)), np.zeros(np.size(y))
+    result[places] = wide(y).ravel()[writers]
+    gradient[writers] = wide(cotangent).ravel()[places]
+    return result.reshape(shape), gradient.reshape(np.shape(y))
+
+
+def _landings(ref, indices):
+    """Which updates land inside ref, and where those do."""
+    indices = np.asarray(indices)
+    inside = np.ones(indices.shape[:-1], bool)
+    for axis in range(indices.shape[-1]):
+        inside &= (indices[..., axis] >= 0) & (indices[..., axis] < np.shape(ref)[axis])
+    return inside, tuple(indices[inside].astype(np.int64).T)
+
+
+@np.errstate(invalid="ignore")
+def scatter(mode, ref, indices, updates):
+    inside, places = _landings(ref, indices)
+    result = wide(ref).copy()
+    (np.maximum if mode == "max" else np.minimum).at(result, places, wide(updates)[inside])
+    return result
+
+
+def scatter_grad(mode, ref, indices, updates, cotangent, ref_competes=True):
+    """The gradients of ref and of the updates."""
+    result, (inside, places) = scatter(mode, ref, indices, updates), _landings(ref, indices)
+    ref_ties = (wide(ref) == result) & ref_competes
+    update_ties = wide(updates)[inside] == result[places]
+    ties = ref_ties.astype(np.int64)
+    np.add.at(ties, places, update_ties)
+    share = wide(cotangent) / np.maximum(ties, 1)
+    of_updates = np.zeros(np.shape(updates))
+    of_updates[inside] = np.where(update_ties, share[places], 0)
+    return np.where(ref_ties, share, 0), of_updates
