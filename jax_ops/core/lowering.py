@@ -17,12 +17,13 @@ from .sharding import mesh_of, on_each_shard
 
 def lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, kernel: Kernel) -> Any:
     # From here on each device works by itself, and the Pallas interpreter fails on varying types.
-    context = context.replace(
+    local = context.replace(
         avals_in=[_unvarying(type_) for type_ in context.avals_in],
         avals_out=[_unvarying(type_) for type_ in context.avals_out],
     )
-    function = _implement(platform, context, kernel)
-    return mlir.lower_fun(function, multiple_results=True)(context, *values)
+    results = mlir.lower_fun(_implement(platform, local, kernel))(local, *values)
+    context.set_tokens_out(local.tokens_out)
+    return results
 
 
 def _implement(
@@ -46,8 +47,8 @@ def _backend(choice: Choice, partitioned: bool, *, interpret: bool, checked: boo
         return Backend("xla", partitioned=partitioned)
     if choice.backend == "native":
         return Backend("native", plan=choice.plan)
-    mode = "compiled" if not interpret else "checked" if checked else "interpreted"
-    return Backend(choice.backend, plan=choice.plan, mode=mode)
+    execution = "compiled" if not interpret else "checked" if checked else "interpreted"
+    return Backend(choice.backend, plan=choice.plan, execution=execution)
 
 
 def _compiler_partitions(axis_context: Any) -> bool:
