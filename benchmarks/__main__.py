@@ -1,0 +1,113 @@
+"""Times jax-ops beside plain JAX and PyTorch, on the GPU if there is one, and prints Markdown.
+
+Every result is checked before it is timed, and a wrong one ends the run. A missed target does not.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from . import tables
+from .agreement import DisagreementError
+from .case import Section, selected
+from .chart import chart
+from .machine import Bandwidth, describe, measure_bandwidth
+from .measure import measure
+from .rules import RULES, Rule
+from .suites.breadth import EAGER, FUSION, GRADIENTS, SHAPES, SMALL
+from .suites.targets import CPU_TARGETS, GPU_TARGETS
+from .timing import ROUNDS
+
+CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION]
+GPU_SECTIONS = [GPU_TARGETS, EAGER, FUSION]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, got {options.rounds}")
+    sections, rules = _select(options.filters)
+    if not sections and not rules:
+        parser.error(f"no case matches {options.filters}; --list shows them all")
+    if options.list:
+        print(*(f"{s.key}: {case.name}" for s in sections for case in s.cases), sep="\n")
+        print(*(f"{rule.key}: {name}" for rule in rules for name in rule.trials), sep="\n")
+        return
+
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+    lines = []
+    try:
+        for line in _report(sections, rules, options):
+            print(line, flush=True)
+            lines.append(line)
+    except DisagreementError as error:
+        sys.exit(f"wrong result in {error}")
+    if options.output:
+        (options.output / "results.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add(
+        "filters",
+        nargs="*",
+        help="run the cases whose section and name hold every word of any one filter,"
+        " as in 'targets pool NDHWC' 'small norm'",
+    )
+    add("--list", action="store_true", help="name the cases, and run none")
+    add("--no-xla", action="store_true", help="leave out our own implementation='xla'")
+    add("--rounds", type=int, default=ROUNDS, help="turns for each library (default %(default)s)")
+    add("--output", type=Path, metavar="FOLDER", help="write results.md and targets.svg there")
+    return parser
+
+
+def _select(filters: Sequence[str]) -> tuple[list[Section], list[Rule]]:
+    sections = [
+        replace(s, cases=[case for case in s.cases if selected(filters, s.key, case.name)])
+        for s in (CPU_SECTIONS if jax.default_backend() == "cpu" else GPU_SECTIONS)
+    ]
+    rules = [
+        replace(r, trials={k: v for k, v in r.trials.items() if selected(filters, r.key, k)})
+        for r in RULES
+    ]
+    return [s for s in sections if s.cases], [rule for rule in rules if rule.trials]
+
+
+def _report(
+    sections: Sequence[Section], rules: Sequence[Rule], options: argparse.Namespace
+) -> Iterator[str]:
+    bandwidth = measure_bandwidth()
+    yield describe(bandwidth)
+    for section in sections:
+        yield from _run_section(section, bandwidth, options)
+    for rule in rules:
+        table = tables.Table(list(rule.trials), rule.headings)
+        yield table.head(rule.title)
+        for name, trial in rule.trials.items():
+            yield table.row(name, *trial())
+
+
+def _run_section(
+    section: Section, bandwidth: Bandwidth, options: argparse.Namespace
+) -> Iterator[str]:
+    table = tables.Table([case.name for case in section.cases], tables.HEADINGS)
+    yield table.head(section.title)
+    results = []
+    for case in section.cases:
+        results.append(result := measure(case, bandwidth, not options.no_xla, options.rounds))
+        yield table.row(case.name, tables.cells(result), result.met)
+    yield tables.summary(results)
+    if options.output and section.key == "targets":
+        svg = chart(section.title, results)
+        (options.output / "targets.svg").write_text(svg, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

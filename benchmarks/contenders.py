@@ -1,0 +1,74 @@
+"""Turns a contest into calls that are compiled and ready for the clock."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import jax
+
+from .case import JAX, OUR_XLA, OURS, TORCH, Contest, Function
+from .optional import torch
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    start: Callable[[], Any]
+    """Makes one call, which may return before its result is there."""
+    wait: Callable[[Any], Any]
+    compile_seconds: float | None = None
+    """To trace, lower and compile."""
+
+    def result(self) -> Any:
+        self.wait(result := self.start())
+        return result
+
+
+def contenders(contest: Contest, names: Collection[str]) -> list[Contender]:
+    """Those of `names` that can do this computation here."""
+    functions = {
+        OURS: partial(contest.ours, implementation=None),
+        JAX: contest.jax,
+        OUR_XLA: partial(contest.ours, implementation="xla"),
+    }
+    field = [_on_jax(name, f, contest) for name, f in functions.items() if f and name in names]
+    if TORCH in names and contest.torch and torch_runs_here():
+        field += [_on_torch(form, contest) for form in contest.torch]
+    return field
+
+
+def torch_runs_here() -> bool:
+    platform = jax.default_backend()
+    return bool(torch) and (platform == "cpu" or (platform == "gpu" and torch.cuda.is_available()))
+
+
+def _on_jax(name: str, function: Function, contest: Contest) -> Contender:
+    operands, compile_seconds = list(contest.operands), None
+    if contest.jit:
+        donated = (0,) if contest.in_place else ()
+        jitted = jax.jit(function, donate_argnums=donated, keep_unused=contest.in_place)
+        began = perf_counter()
+        jitted.lower(*operands).compile()
+        function, compile_seconds = jitted, perf_counter() - began
+    if not contest.in_place:
+        return Contender(name, partial(function, *operands), jax.block_until_ready, compile_seconds)
+
+    def update() -> Any:
+        operands[0] = function(*operands)
+        return operands[0]
+
+    operands[0] = operands[0].copy()
+    return Contender(name, update, jax.block_until_ready, compile_seconds)
+
+
+def _on_torch(form: Function, contest: Contest) -> Contender:
+    # The very buffers that JAX reads, so that neither has better pages or alignment.
+    operands = [torch.from_dlpack(x) for x in jax.block_until_ready(contest.operands)]
+    if contest.indices is not None:
+        operands[contest.indices] = operands[contest.indices].long()
+    if contest.in_place:
+        operands[0] = operands[0].clone()
+    wait = torch.cuda.synchronize if operands[0].is_cuda else lambda: None
+    return Contender(TORCH, partial(form, *operands), lambda _: wait())

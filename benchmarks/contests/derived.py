@@ -1,0 +1,45 @@
+"""Makes one contest of another."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+
+from ..case import Contest, Function
+from ..data import normal
+from ..optional import torch
+
+
+def with_vjp(contest: Contest, wrt: tuple[int, ...] = (0,)) -> Contest:
+    """The value, and the gradients of the operands `wrt` for a random cotangent."""
+    result = jax.eval_shape(contest.ours, *contest.operands)
+    return replace(
+        contest,
+        operands=(*contest.operands, normal(result.shape, result.dtype, seed=3)),
+        ours=partial(_jax_vjp, contest.ours, wrt),
+        jax=contest.jax and partial(_jax_vjp, contest.jax, wrt),
+        torch=[partial(_torch_vjp, form, wrt) for form in contest.torch],
+        tolerance=contest.tolerance or None,
+    )
+
+
+def eager(contest: Contest) -> Contest:
+    return replace(contest, jit=False, traffic=0)
+
+
+def _jax_vjp(function: Function, wrt: tuple[int, ...], *arguments: Any, **options: Any) -> Any:
+    *operands, cotangent = arguments
+
+    def of_varied(varied: dict[int, Any]) -> Any:
+        return function(*(varied.get(i, x) for i, x in enumerate(operands)), **options)
+
+    value, pullback = jax.vjp(of_varied, {i: operands[i] for i in wrt})
+    return value, pullback(cotangent)
+
+
+def _torch_vjp(form: Function, wrt: tuple[int, ...], *arguments: Any) -> Any:
+    *operands, cotangent = arguments
+    varied = [operands[i].requires_grad_() for i in wrt]
+    value = form(*operands)
+    return value, torch.autograd.grad(value, varied, cotangent)

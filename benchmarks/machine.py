@@ -1,0 +1,80 @@
+"""What the numbers were measured on."""
+
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+import jax_ops
+from jax_ops.native import library
+from jax_ops.tiling import PROFILES
+
+from .case import JAX, Contest
+from .contenders import contenders, torch_runs_here
+from .optional import optax, torch
+from .timing import median_seconds
+
+_PROBE_SHAPE = (1 << 15, 1 << 12)
+"""512 MiB of float32, well beyond any cache."""
+
+_SETTINGS = ("JAX_OPS_", "XLA_FLAGS", "OMP_", "THP_MEM_ALLOC_ENABLE", "GLIBC_TUNABLES")
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    """In bytes a second."""
+
+    read: float
+    copy: float
+    """Counts what is read and what is written, to memory that is already mapped."""
+
+    def limit(self, traffic: int, written: int) -> float:
+        """A CPU reads and copies at different speeds. A GPU's targets are all set by its copy."""
+        only_reads = 100 * written < traffic and jax.default_backend() == "cpu"
+        return self.read if only_reads else self.copy
+
+
+def measure_bandwidth() -> Bandwidth:
+    x = jnp.ones(_PROBE_SHAPE, jnp.float32)
+    read = Contest(operands=(x,), ours=jnp.sum, jax=jnp.sum)
+    copy = Contest(operands=(x, x), ours=jnp.negative, jax=lambda _, x: -x, in_place=True)
+    field = [*contenders(read, {JAX}), *contenders(copy, {JAX})]
+    read_seconds, copy_seconds = median_seconds(field)
+    return Bandwidth(x.nbytes / read_seconds, 2 * x.nbytes / copy_seconds)
+
+
+def describe(bandwidth: Bandwidth) -> str:
+    """A Markdown list."""
+    versions = [f"jax-ops {jax_ops.__version__}", f"JAX {jax.__version__}"]
+    versions.append(f"PyTorch {torch.__version__}" if torch_runs_here() else "no PyTorch")
+    versions += [f"Optax {optax.__version__}"] if optax else []
+    facts = {
+        "Device": jax.devices()[0].device_kind,
+        "Versions": ", ".join([*versions, f"Python {platform.python_version()}"]),
+        "Bandwidth": f"read {bandwidth.read / 1e9:.1f} GB/s, copy {bandwidth.copy / 1e9:.1f} GB/s",
+        "Settings": " ".join(f"{k}={v}" for k, v in os.environ.items() if k.startswith(_SETTINGS)),
+    }
+    if jax.default_backend() == "cpu":
+        model = _system_fact("/proc/cpuinfo", r"model name\s*: (.*)") or platform.machine()
+        facts["Device"] = f"{model}, {PROFILES['cpu'].cores} cores"
+        facts["Native kernels"] = library.instruction_set() if library.load() else "not built"
+        facts["Huge pages"] = _system_fact(
+            "/sys/kernel/mm/transparent_hugepage/enabled", r"\[(.*)]"
+        )
+    return "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
+
+
+def resident_bytes(field: str) -> int:
+    """This process's "VmRSS", or its peak "VmHWM". Linux only."""
+    return 1024 * int(_system_fact("/proc/self/status", rf"{field}:\s*(\d+)"))
+
+
+def _system_fact(file: str, pattern: str) -> str:
+    """Empty where the system has no such file."""
+    path = Path(file)
+    match = re.search(pattern, path.read_text()) if path.exists() else None
+    return match[1] if match else ""

@@ -1,0 +1,88 @@
+"""Runs one case: checks the results, then takes the times."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import jax
+
+from .agreement import as_numpy, check
+from .case import JAX, OUR_XLA, OURS, TORCH, Case, Contest
+from .contenders import Contender, contenders
+from .machine import Bandwidth
+from .timing import ROUNDS, let_workers_sleep, median_seconds
+
+_SECOND_PEER_TOLERANCE = 0.02
+"""PyTorch's long sums drift. This is enough to show that it does the same work."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    case: Case
+    seconds: Mapping[str, float]
+    compile_seconds: Mapping[str, float]
+    bytes_per_second: float
+    share: float
+
+    @property
+    def peers(self) -> dict[str, float]:
+        return {name: s for name, s in self.seconds.items() if name in self.case.target.speedups}
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the faster peer, if one ran."""
+        return min(self.peers.values()) / self.seconds[OURS] if self.peers else None
+
+    @property
+    def met(self) -> bool | None:
+        """None if there is no target, or nothing ran to judge it by."""
+        target, ours = self.case.target, self.seconds[OURS]
+        verdicts = [
+            theirs >= ours * target.speedups[peer] or 0 < ours - theirs <= target.slack
+            for peer, theirs in self.peers.items()
+            if target.speedups[peer]
+        ]
+        if target.share:
+            verdicts.append(self.share >= target.share)
+        if target.compiles_as_fast:
+            verdicts.append(self.compile_seconds[OURS] <= self.compile_seconds[JAX])
+        return all(verdicts) if verdicts else None
+
+
+def measure(
+    case: Case, bandwidth: Bandwidth, with_xla: bool = True, rounds: int = ROUNDS
+) -> Measurement:
+    contest = case.build()
+    field = contenders(contest, {OURS, *case.target.speedups, *[OUR_XLA] * with_xla})
+    if len(field) == 1:
+        field += contenders(contest, {OUR_XLA})
+    written = _check_results(case.name, contest, field)
+
+    seconds: dict[str, float] = {}
+    for contender, time in zip(field, median_seconds(field, rounds), strict=True):
+        seconds[contender.name] = min(time, seconds.get(contender.name, time))
+    traffic = contest.traffic
+    if traffic is None:
+        traffic = written + sum(x.nbytes for x in jax.tree.leaves(contest.operands))
+    speed = traffic / seconds[OURS]
+    return Measurement(
+        case,
+        seconds,
+        {c.name: c.compile_seconds for c in field if c.compile_seconds is not None},
+        speed,
+        speed / bandwidth.limit(traffic, written),
+    )
+
+
+def _check_results(name: str, contest: Contest, field: Sequence[Contender]) -> int:
+    """Holds all to plain JAX's result, else PyTorch's, else our XLA's. Returns its bytes."""
+    judge, *others = sorted(field, key=lambda c: (JAX, TORCH, OUR_XLA, OURS).index(c.name))
+    # A view would pin a buffer that the next call is to take over.
+    expected = [leaf.copy() if contest.in_place else leaf for leaf in as_numpy(judge.result())]
+    for contender in others:
+        tolerance = contest.tolerance
+        if contender.name == TORCH and tolerance is None:
+            tolerance = _SECOND_PEER_TOLERANCE
+        label = f"{name}: {contender.name} against {judge.name}"
+        check(label, as_numpy(contender.result()), expected, tolerance)
+        let_workers_sleep(contender)
+    return sum(leaf.size * jax.dtypes.canonicalize_dtype(leaf.dtype).itemsize for leaf in expected)
