@@ -9,6 +9,8 @@ from .tiler import Tiler
 from .window import Window
 
 _SUM_BYTES = 4
+_LARGE_WINDOW_TAPS = 64
+_WARP_LANES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,8 @@ class PoolPlan(Plan):
     """
 
     problem: "PoolProblem"
+    taps: int = 1
+    """How many taps of each window are read side by side, each by a lane of its own."""
 
     @property
     def halo(self) -> Shape:
@@ -73,7 +77,21 @@ class PoolProblem:
             cores=min(cores, tiler.tiles),
             scratch_bytes=tiler.scratch_bytes,
             problem=self,
+            taps=self._taps_side_by_side(profile, cores),
         )
+
+    def _taps_side_by_side(self, profile: Profile, cores: int) -> int:
+        """A GPU spreads a large window over lanes that would idle, or would read far apart."""
+        taps = prod(window.most_taps for window in self.windows)
+        if self.backward or not profile.power_of_two or taps < _LARGE_WINDOW_TAPS:
+            return 1
+        lanes = profile.scratch_bytes // (self.itemsize + max(self.index_itemsize, _SUM_BYTES))
+        wanted = lanes * cores // prod(self.output_shape)
+        row = self.windows[-1]
+        if self.channels == 1 and (row.outputs == 1 or row.stride * self.itemsize >= _WARP_LANES):
+            wanted = max(wanted, _WARP_LANES)
+        room = lanes // min(self.channels, ceil_div(profile.alignment, self.itemsize))
+        return 1 << max(1, min(wanted, taps, room)).bit_length() - 1
 
     def _choose(self, profile: Profile, cores: int, forced: str | None) -> tuple[str, Tiler]:
         """The first strategy whose tiles fit the scratch and are enough for the cores."""
@@ -105,11 +123,14 @@ class PoolProblem:
         # A lone channel is no axis in memory: rows then run along W.
         rank = 5 if self.channels > 1 or profile.channels_on_lanes else 4
 
+        taps = self._taps_side_by_side(profile, cores)
+
         def cost(tile: Shape) -> int:
             held = [(tile, itemsize) for itemsize in written if itemsize]
             if profile.staged and strategy != "gather":
                 held += [(self.reach(tile), itemsize) for itemsize in read]
-            return profile.reserved_bytes + sum(profile.footprint(t[:rank], n) for t, n in held)
+            per_tap = sum(profile.footprint(t[:rank], n) for t, n in held)
+            return profile.reserved_bytes + taps * per_tap
 
         periods = None
         if strategy == "aligned" and self.backward:

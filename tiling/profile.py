@@ -45,6 +45,8 @@ class Profile:
     """The shortest contiguous read that reaches full bandwidth."""
     power_of_two: bool = False
     """Whether every side of a tile is a power of two. It may then overhang its axis."""
+    chain: int = 0
+    """How many sorted updates one lane of a GPU folds in a row; 0 on other devices."""
     block: Shape = ()
     """The last axes are cut at multiples of these many elements."""
     channels_on_lanes: bool = False

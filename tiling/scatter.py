@@ -31,6 +31,8 @@ class ScatterPlan(Plan):
     """How many indices are turned into rows, and binned, at a time."""
     copies: int = 0
     """Private copies of ref, which are merged at the end."""
+    chain: int = 0
+    """On a GPU, how many sorted updates each lane folds, leaving one for the next pass."""
 
     @property
     def tasks(self) -> int:
@@ -116,6 +118,9 @@ class ScatterProblem:
         copies = workspace_bytes = 0
         if "rows" not in profile.strategies:
             workspace_bytes = 0 if self.gathers else self.count * _BIN_ENTRY_BYTES
+            if profile.chain and not self.gathers:
+                left_over = self.count // (profile.chain - 1)
+                workspace_bytes += left_over * self.width * self.result_itemsize
         elif strategy in ("elements", "indices"):
             copies = cores - 1
             workspace_bytes = copies * self.ref_bytes
@@ -131,6 +136,7 @@ class ScatterProblem:
             problem=self,
             chunk=tiler.tile[0],
             copies=copies,
+            chain=profile.chain,
         )
 
     def _plan_rows(self, profile: Profile, cores: int) -> Plan:

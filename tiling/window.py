@@ -26,6 +26,11 @@ class Window:
         """How many inputs lie under both of two neighbouring windows."""
         return max(0, self.span - self.stride) if self.outputs > 1 else 0
 
+    @property
+    def most_taps(self) -> int:
+        """The most taps of one window that can land inside the input."""
+        return min(self.size, ceil_div(self.inputs, self.dilation))
+
     def inputs_under(self, outputs: int) -> int:
         """The stretch of the padded input that a run of outputs reads."""
         return (outputs - 1) * self.stride + self.span
