@@ -18,12 +18,12 @@ from .chart import chart
 from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
 from .rules import RULES, Rule
-from .suites.breadth import EAGER, FUSION, GRADIENTS, SHAPES, SMALL
+from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
 from .suites.targets import CPU_TARGETS, GPU_TARGETS
 from .timing import ROUNDS
 
-CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION]
-GPU_SECTIONS = [GPU_TARGETS, EAGER, FUSION]
+CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
+GPU_SECTIONS = [GPU_TARGETS, EAGER, FUSION, MODELS]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

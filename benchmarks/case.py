@@ -16,9 +16,9 @@ class Contest:
     operands: tuple[Any, ...]
     ours: Function
     """Takes `implementation=` after the operands."""
-    jax: Function | None = None
+    jax: Sequence[Function] = ()
+    """Each peer may have several forms. The fastest counts, and the first is the most accurate."""
     torch: Sequence[Function] = ()
-    """Every form that PyTorch offers. The fastest counts."""
     indices: int | None = None
     """The operand that PyTorch wants as int64. It is converted before the clock starts."""
     tolerance: float | None = None

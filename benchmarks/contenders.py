@@ -28,12 +28,12 @@ class Contender:
 
 def contenders(contest: Contest, names: Collection[str]) -> list[Contender]:
     """Those of `names` that can do this computation here."""
-    functions = {
-        OURS: partial(contest.ours, implementation=None),
-        JAX: contest.jax,
-        OUR_XLA: partial(contest.ours, implementation="xla"),
-    }
-    field = [_on_jax(name, f, contest) for name, f in functions.items() if f and name in names]
+    forms = [
+        (OURS, partial(contest.ours, implementation=None)),
+        *((JAX, form) for form in contest.jax),
+        (OUR_XLA, partial(contest.ours, implementation="xla")),
+    ]
+    field = [_on_jax(name, form, contest) for name, form in forms if name in names]
     if TORCH in names and contest.torch and torch_runs_here():
         field += [_on_torch(form, contest) for form in contest.torch]
     return field

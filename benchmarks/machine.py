@@ -40,8 +40,8 @@ class Bandwidth:
 
 def measure_bandwidth() -> Bandwidth:
     x = jnp.ones(_PROBE_SHAPE, jnp.float32)
-    read = Contest(operands=(x,), ours=jnp.sum, jax=jnp.sum)
-    copy = Contest(operands=(x, x), ours=jnp.negative, jax=lambda _, x: -x, in_place=True)
+    read = Contest(operands=(x,), ours=jnp.sum, jax=[jnp.sum])
+    copy = Contest(operands=(x, x), ours=jnp.negative, jax=[lambda _, x: -x], in_place=True)
     field = [*contenders(read, {JAX}), *contenders(copy, {JAX})]
     read_seconds, copy_seconds = median_seconds(field)
     return Bandwidth(x.nbytes / read_seconds, 2 * x.nbytes / copy_seconds)

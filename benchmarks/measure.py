@@ -12,7 +12,7 @@ from .machine import Bandwidth
 from .timing import ROUNDS, let_workers_sleep, median_seconds
 
 _SECOND_PEER_TOLERANCE = 0.02
-"""PyTorch's long sums drift. This is enough to show that it does the same work."""
+"""A peer may let a long sum drift. This is enough to show that it does the same work."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def measure(
     return Measurement(
         case,
         seconds,
-        {c.name: c.compile_seconds for c in field if c.compile_seconds is not None},
+        {c.name: c.compile_seconds for c in field[::-1] if c.compile_seconds is not None},
         speed,
         speed / bandwidth.limit(traffic, written),
     )
@@ -80,7 +80,7 @@ def _check_results(name: str, contest: Contest, field: Sequence[Contender]) -> i
     expected = [leaf.copy() if contest.in_place else leaf for leaf in as_numpy(judge.result())]
     for contender in others:
         tolerance = contest.tolerance
-        if contender.name == TORCH and tolerance is None:
+        if contender.name in (JAX, TORCH) and tolerance is None:
             tolerance = _SECOND_PEER_TOLERANCE
         label = f"{name}: {contender.name} against {judge.name}"
         check(label, as_numpy(contender.result()), expected, tolerance)

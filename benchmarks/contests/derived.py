@@ -18,14 +18,10 @@ def with_vjp(contest: Contest, wrt: tuple[int, ...] = (0,)) -> Contest:
         contest,
         operands=(*contest.operands, normal(result.shape, result.dtype, seed=3)),
         ours=partial(_jax_vjp, contest.ours, wrt),
-        jax=contest.jax and partial(_jax_vjp, contest.jax, wrt),
+        jax=[partial(_jax_vjp, form, wrt) for form in contest.jax],
         torch=[partial(_torch_vjp, form, wrt) for form in contest.torch],
         tolerance=contest.tolerance or None,
     )
-
-
-def eager(contest: Contest) -> Contest:
-    return replace(contest, jit=False, traffic=0)
 
 
 def _jax_vjp(function: Function, wrt: tuple[int, ...], *arguments: Any, **options: Any) -> Any:

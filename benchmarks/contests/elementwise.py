@@ -19,7 +19,7 @@ def threshold_grad(
     return Contest(
         operands=(normal(grad_shape or shape, dtype, seed=1), normal(shape, dtype)),
         ours=jax_ops.threshold_grad,
-        jax=lambda grad, x: jnp.where(x <= 1, 0, grad),
+        jax=[lambda grad, x: jnp.where(x <= 1, 0, grad)],
         torch=[
             lambda grad, x: torch.ops.aten.threshold_backward(grad, x, 1),
             lambda grad, x: torch.where(x <= 1, 0, grad),
@@ -32,7 +32,7 @@ def relu(shape: Shape, dtype: str = "float32") -> Contest:
     return Contest(
         operands=(normal(shape, dtype),),
         ours=jax_ops.relu,
-        jax=jax.nn.relu,
+        jax=[jax.nn.relu],
         torch=[lambda x: x.relu()],
         tolerance=0,
     )
@@ -59,5 +59,5 @@ def _relu_after(producer: Function, *operands: Array) -> Contest:
         return jax_ops.relu(producer(*operands), **options)
 
     return Contest(
-        operands=operands, ours=ours, jax=lambda *x: jax.nn.relu(producer(*x)), traffic=0
+        operands=operands, ours=ours, jax=[lambda *x: jax.nn.relu(producer(*x))], traffic=0
     )

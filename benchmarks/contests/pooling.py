@@ -43,7 +43,7 @@ class Pool:
         return Contest(
             operands=(self._input(),),
             ours=self._ours("max_pool{}d"),
-            jax=self._reduce_window,
+            jax=[self._reduce_window],
             torch=[in_torch],
             tolerance=0,
         )
@@ -71,7 +71,7 @@ class Pool:
         return Contest(
             operands=(x, normal(y.shape, self.dtype, seed=1), argmax),
             ours=self._ours("max_pool{}d_grad_with_argmax"),
-            jax=lambda x, grad, _: jax.vjp(self._reduce_window, x)[1](grad)[0],
+            jax=[lambda x, grad, _: jax.vjp(self._reduce_window, x)[1](grad)[0]],
             torch=[in_torch],
             indices=2,
             traffic=x.nbytes + y.nbytes + argmax.nbytes,
@@ -80,7 +80,7 @@ class Pool:
     def differentiable(self) -> Contest:
         """`forward`, without plain JAX where it has no gradient."""
         contest = self.forward()
-        return replace(contest, jax=None) if self.dilation > 1 else contest
+        return replace(contest, jax=()) if self.dilation > 1 else contest
 
     def unpool(self) -> Contest:
         """For windows that tile the input."""
@@ -100,7 +100,7 @@ class Pool:
         return Contest(
             operands=self._ours("max_pool{}d_with_argmax")(self._input()),
             ours=partial(ours, kernel_size=self.size, stride=self.stride, data_format=self.layout),
-            jax=in_jax,
+            jax=[in_jax],
             torch=[in_torch],
             indices=1,
             tolerance=0,

@@ -1,4 +1,4 @@
-"""Sums of squares. Plain JAX widens halves first, as it must to get the same answer."""
+"""Sums of squares. Plain JAX squares halves both widened, which is right, and as they are."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from jax import Array
 
 import jax_ops
 
-from ..case import Contest
+from ..case import Contest, Function
 from ..data import Shape, normal
 from ..optional import optax, torch
 
@@ -19,7 +19,7 @@ def l2_loss(shape: Shape, dtype: str = "float32") -> Contest:
         # Scaled so that the sum fits float16.
         operands=(normal(shape, dtype, scale=1 / 64),),
         ours=jax_ops.l2_loss,
-        jax=lambda x: (_sum_squares(x) / 2).astype(dtype).reshape(1),
+        jax=_widened_and_not(lambda x: jnp.sum(x * x).reshape(1) / 2, dtype),
         torch=[
             lambda x: (x.ravel().dot(x.ravel()) / 2).reshape(1),
             lambda x: (x.square().sum() / 2).reshape(1),
@@ -34,7 +34,7 @@ def norm(shape: Shape, axis: int | Shape | None, dtype: str = "float32") -> Cont
     return Contest(
         operands=(normal(shape, dtype),),
         ours=partial(jax_ops.euclidean_norm, axis=axis),
-        jax=lambda x: jnp.sqrt(_sum_squares(x, axis)).astype(dtype),
+        jax=_widened_and_not(lambda x: jnp.sqrt(jnp.sum(x * x, axis)), dtype),
         torch=[
             lambda x: with_library_call(x).to(x.dtype),
             lambda x: x.square().sum(axis).sqrt().to(x.dtype),
@@ -50,14 +50,17 @@ def global_norm(leaves: int, elements: int) -> Contest:
     values = np.split(np.asarray(normal((int(ends[-1]),))), ends[:-1])
 
     def as_optax_does(tree: list[Array]) -> Array:
-        return jnp.sqrt(sum(map(_sum_squares, tree)))
+        return jnp.sqrt(sum(jnp.sum(leaf * leaf) for leaf in tree))
 
     return Contest(
         operands=([jnp.array(leaf) for leaf in values],),
         ours=jax_ops.global_norm,
-        jax=optax.tree.norm if optax else as_optax_does,
+        jax=[optax.tree.norm if optax else as_optax_does],
     )
 
 
-def _sum_squares(x: Array, axis: int | Shape | None = None) -> Array:
-    return jnp.sum(jnp.square(x.astype(jnp.float32)), axis)
+def _widened_and_not(form: Function, dtype: str) -> list[Function]:
+    def widened(x: Array) -> Array:
+        return form(x.astype(jnp.float32)).astype(dtype)
+
+    return [widened, form] if dtype in ("float16", "bfloat16") else [widened]

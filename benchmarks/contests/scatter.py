@@ -29,7 +29,7 @@ def scatter(
             normal((count, *row), dtype),
         ),
         ours=_ours,
-        jax=lambda ref, at, updates: ref.at[at].max(updates, mode="drop"),
+        jax=[lambda ref, at, updates: ref.at[at].max(updates, mode="drop")],
         torch=[partial(_dropping, form) for form in forms] if pattern == "dropped" else forms,
         indices=1,
         tolerance=0,
@@ -49,7 +49,7 @@ def segment_max(count: int, width: int, segments: int) -> Contest:
     return Contest(
         operands=(normal((count, width)), row_indices(count, segments)),
         ours=partial(jax_ops.segment_max, num_segments=segments),
-        jax=partial(jax.ops.segment_max, num_segments=segments),
+        jax=[partial(jax.ops.segment_max, num_segments=segments)],
         tolerance=0,
     )
 

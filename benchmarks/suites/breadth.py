@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..case import JAX, Case, Contest, Section, Target, times, times_jax
-from ..contests.derived import eager, with_vjp
+from ..contests import eager
+from ..contests.derived import with_vjp
 from ..contests.elementwise import relu, relu_after_add, relu_after_convolution, threshold_grad
+from ..contests.models import mri_step, point_cloud_step
 from ..contests.pooling import Pool
 from ..contests.reduction import l2_loss, norm
 from ..contests.scatter import scatter, scatter_in_place
@@ -94,10 +96,6 @@ def _small_contests(elements: int) -> dict[str, Callable[[], Contest]]:
     }
 
 
-def _eagerly(build: Callable[[], Contest]) -> Contest:
-    return eager(build())
-
-
 SHAPES = Section(
     "shapes",
     "Other dtypes, shapes and indices",
@@ -136,8 +134,15 @@ EAGER = Section(
     "eager",
     "Eager calls on 1,000 elements, against jax.numpy",
     [
-        Case(name, partial(_eagerly, build), times_jax(0.5))
-        for name, build in {**_small_contests(1000), "relu": partial(relu, (1000,))}.items()
+        Case(build.__name__, build, times_jax(0.5))
+        for build in (
+            eager.l2_loss,
+            eager.norm,
+            eager.relu,
+            eager.threshold_grad,
+            eager.pool,
+            eager.scatter,
+        )
     ],
 )
 
@@ -154,5 +159,14 @@ FUSION = Section(
         case
         for name, build in _PRODUCERS.items()
         for case in (Case(name, build, times_jax(0)), _vjp_case(name, build, times_jax(0)))
+    ],
+)
+
+MODELS = Section(
+    "models",
+    "Whole training steps",
+    [
+        Case("MRI segmentation, mostly convolution", mri_step, times_jax(1)),
+        Case("point cloud, mostly scatter and pooling", point_cloud_step, times_jax(2)),
     ],
 )

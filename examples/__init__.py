@@ -1,0 +1,1 @@
+"""Programs that use jax-ops. Run each with `python -m examples.<name>`."""
