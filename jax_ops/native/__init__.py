@@ -1,5 +1,30 @@
-from .library import MISSING
+"""The C++ kernels of `cpu/`, as XLA custom calls. Each file here hands one family its plan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..tiling import Plan
+from . import library
+from .elementwise import gate
+from .pooling import pool, pool_grad
+from .reduction import sum_squares
+from .scatter import count_ties, gather_ties, scatter
+
+__all__ = [
+    "count_ties",
+    "gate",
+    "gather_ties",
+    "pool",
+    "pool_grad",
+    "refusal",
+    "scatter",
+    "sum_squares",
+]
 
 
-def refusal(plan, types):
-    return MISSING
+def refusal(plan: Plan, arrays: Sequence[Any]) -> str | None:
+    if any(array.dtype == np.float64 for array in arrays):
+        return "the native kernels have no float64"
+    return None if library.load() else library.MISSING

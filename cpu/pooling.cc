@@ -1,0 +1,168 @@
+// Max pooling, with or without argmax. What a vector's lanes hold depends on the shape: channels,
+// the taps of one wide window, or neighbouring outputs.
+#include "pooling/along_rows.h"
+#include "pooling/winners.h"
+#include "runtime/memory.h"
+
+namespace jax_ops {
+namespace {
+
+constexpr int N = kFloatLanes;
+
+// Calls visit(the example's input, its rows and the taps in each, the output's offset).
+template <class T, class Visit>
+JAX_OPS_INLINE inline void for_windows(const PoolArrays<T>& arrays, const Box& box, Visit visit) {
+  Range outputs = along(box, kWidth);
+  arrays.for_output_rows(
+      box, [&](const T* example, const InputRows& rows, int64_t offset) JAX_OPS_INLINE {
+        for (int64_t w = outputs.begin; w < outputs.end; ++w) {
+          visit(example, rows, arrays.width.taps(w), offset + w * arrays.channels);
+        }
+      });
+}
+
+int64_t first_place(const InputRows& rows, Taps taps) {
+  return rows.planes && taps.count ? rows.first_place + taps.first : kNowhere;
+}
+
+template <class T>
+void scan_window(const PoolArrays<T>& arrays, const T* channel, const InputRows& rows, Taps taps,
+                 int64_t offset) {
+  float best = kMinusInfinity;
+  int64_t best_place = first_place(rows, taps);
+  rows.for_each([&](int64_t row) {
+    for (int64_t j = 0; j < taps.count; ++j) {
+      int64_t place = row + taps.first + j * arrays.width.dilation;
+      float tap = load_floats<1>(channel + place * arrays.channels)[0];
+      if (tap > best || tap != tap) best = tap, best_place = place;
+    }
+  });
+  arrays.store_one(offset, best, best_place);
+}
+
+// Serves anything, such as a volume whose places don't fit a lane.
+template <class T>
+void pool_one_by_one(const PoolArrays<T>& arrays, const Box& box) {
+  Range channels = along(box, kChannel);
+  for_windows(arrays, box, [&](const T* example, const InputRows& rows, Taps taps, int64_t offset) {
+    for (int64_t c = channels.begin; c < channels.end; ++c) {
+      scan_window(arrays, example + c, rows, taps, offset + c);
+    }
+  });
+}
+
+// Of kVectors vectors of channels. The last may overlap the one before, so as to end at `end`.
+template <class T, bool kWithPlace, int kVectors>
+void pool_channels(const PoolArrays<T>& arrays, const T* example, const InputRows& rows, Taps taps,
+                   int64_t offset, int64_t begin, int64_t end) {
+  auto channel = [&](int v) { return v + 1 < kVectors ? begin + v * N : end - N; };
+  Winners best[kVectors];
+  unroll<kVectors>(
+      [&](auto v) { best[v].place = splat<IntVec, int32_t>(first_place(rows, taps)); });
+  int64_t dilation = arrays.width.dilation, channels = arrays.channels;
+  rows.for_each([&](int64_t row) JAX_OPS_INLINE {
+    for (int64_t j = 0, place = row + taps.first; j < taps.count; ++j, place += dilation) {
+      unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+        best[v].meet_next(load_floats(example + place * channels + channel(v)),
+                          splat<IntVec, int32_t>(place));
+      });
+    }
+  });
+  unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+    store_floats(arrays.y + offset + channel(v), best[v].value);
+    if constexpr (kWithPlace) arrays.template store_places<N>(offset + channel(v), best[v].place);
+  });
+}
+
+template <class T, bool kWithPlace, int kVectors>
+void pool_along_channels(const PoolArrays<T>& shared, const Box& box) {
+  const PoolArrays<T> arrays = shared;  // A copy, which the stores can't alias.
+  Range channels = along(box, kChannel);
+  for_windows(arrays, box, [&](const T* example, const InputRows& rows, Taps taps, int64_t offset) {
+    for (int64_t c = channels.begin; c < channels.end; c += kVectors * N) {
+      int64_t end = std::min(c + kVectors * N, channels.end);
+      int64_t begin = std::max(end - kVectors * N, channels.begin);
+      pool_channels<T, kWithPlace, kVectors>(arrays, example, rows, taps, offset, begin, end);
+    }
+  });
+}
+
+// For one channel, and windows that are many vectors wide and not dilated.
+template <class T, bool kWithPlace>
+void pool_along_taps(const PoolArrays<T>& arrays, const Box& box) {
+  constexpr int kSideBySide = 4;
+  for_windows(arrays, box, [&](const T* example, const InputRows& rows, Taps taps, int64_t offset) {
+    if (taps.count < N || !rows.planes) return scan_window(arrays, example, rows, taps, offset);
+    Winners best[kSideBySide];
+    unroll<kSideBySide>(
+        [&](auto v) { best[v].place = splat<IntVec, int32_t>(first_place(rows, taps)); });
+    rows.for_each([&](int64_t row) JAX_OPS_INLINE {
+      int64_t begin = row + taps.first, last = begin + taps.count - N;
+      for (int64_t at = begin; at < last + N; at += kSideBySide * N) {
+        unroll<kSideBySide>([&](auto v) JAX_OPS_INLINE {
+          int32_t place = std::min(at + v * N, last);
+          best[v].meet_next(load_floats(example + place), lane_numbers() + place);
+        });
+      }
+    });
+    Winners all = best[0];
+    unroll<kSideBySide - 1>([&](auto v) { all.meet<kWithPlace>(best[v + 1]); });
+    for (int distance = N / 2; distance; distance /= 2) {
+      all.meet<kWithPlace>(Winners::permuted(all, all, lane_numbers() + distance));
+    }
+    arrays.store_one(offset, all.value[0], kWithPlace ? all.place[0] : kNowhere);
+  });
+}
+
+template <class T, bool kWithPlace>
+void pool_tile(const PoolArrays<T>& arrays, const Box& box) {
+  using AlongRows = PoolAlongRows<T, kWithPlace>;
+  const Window& width = arrays.width;
+  int64_t channels = box.extent[kChannel];
+  if (arrays.volume() > INT32_MAX - N) return pool_one_by_one(arrays, box);
+  if (channels > 3 * N) return pool_along_channels<T, kWithPlace, 4>(arrays, box);
+  if (channels > N) return pool_along_channels<T, kWithPlace, 2>(arrays, box);
+  if (channels == N) return pool_along_channels<T, kWithPlace, 1>(arrays, box);
+  if (channels < arrays.channels) return pool_one_by_one(arrays, box);
+
+  bool rows_suit = AlongRows::suits(arrays);
+  bool wide_windows = channels == 1 && width.dilation == 1 && width.size >= 2 * N;
+  if (wide_windows && (width.stride >= N || !rows_suit)) {
+    return pool_along_taps<T, kWithPlace>(arrays, box);
+  }
+  return rows_suit ? AlongRows::run(arrays, box) : pool_one_by_one(arrays, box);
+}
+
+}  // namespace
+
+void pool(const Call& call) {
+  bool with_argmax = call.results.size() == 2;
+  require(call.operands.size() == 1 && (with_argmax || call.results.size() == 1),
+          "wrong number of buffers");
+  const Array &x = call.operands[0], &y = call.results.front(), &argmax = call.results.back();
+  Tiling tiling(call);
+  Pooling pooling(call, tiling);
+  require(tiling.shape == pooling.output_shape(), "the plan does not tile the result");
+  require(x.size == pooling.input_shape().product(), "the operand does not have the planned size");
+  require(y.size == tiling.shape.product() && argmax.size == y.size,
+          "a result does not have the planned size");
+  require(y.dtype == x.dtype, "the buffers differ in dtype");
+  bool narrow = argmax.dtype == kDType<int32_t>, wide = argmax.dtype == kDType<int64_t>;
+  require(!with_argmax || wide || (narrow && pooling.volume() <= INT32_MAX),
+          "argmax's dtype can't number the volume");
+
+  for (const Array& result : call.results) prefer_huge_pages(result);
+  Floats::dispatch(x.dtype, [&]<class T>(T) {
+    PoolArrays<T> arrays{pooling,
+                         x.as<T>(),
+                         x.as<T>() + x.size,
+                         y.as<T>(),
+                         narrow ? argmax.as<int32_t>() : nullptr,
+                         wide ? argmax.as<int64_t>() : nullptr};
+    auto kernel = with_argmax ? pool_tile<T, true> : pool_tile<T, false>;
+    Workers(call).run(tiling.tiles(),
+                      [&](int64_t tile, int64_t) { kernel(arrays, tiling.box(tile)); });
+  });
+}
+
+}  // namespace jax_ops

@@ -1,0 +1,187 @@
+// Adds the squares in a matrix to float64 sums, one for each row or one for each column.
+//
+// Blocks of the matrix are summed in float32, in chains too short to lose accuracy. A block whose
+// sums leave float32's range is summed again at another scale, while it is still in the cache.
+#pragma once
+
+#include <cmath>
+
+#include "simd/floats.h"
+
+namespace jax_ops {
+
+// A sum above kScale is taken at the scale 1 / kScale, one below 1 / kScale at the scale kScale.
+constexpr float kScale = 0x1p80f;
+
+template <class T>
+struct Matrix {
+  const T* first;
+  int64_t rows, columns, pitch;
+  const T* buffer_end;
+
+  const T* row(int64_t index) const { return first + index * pitch; }
+
+  // Cut short where the matrix ends.
+  Matrix block(int64_t top, int64_t left, int64_t most_rows, int64_t most_columns) const {
+    return {row(top) + left, std::min(most_rows, rows - top),
+            std::min(most_columns, columns - left), pitch, buffer_end};
+  }
+};
+
+namespace squares {
+
+constexpr int N = kFloatLanes;
+constexpr int kMostSums = 1024;  // Of a block.
+constexpr int kChains = 4;       // Independent sums along a row, to hide the adder's latency.
+constexpr int kRowBlock = 64 * kChains * N;
+constexpr int kColumnBlock = 8;  // Rows read side by side: few enough for the prefetcher to follow.
+
+template <class T>
+using BlockSums = void (*)(const Matrix<T>& block, float scale, float* sums);
+
+template <class V>
+JAX_OPS_INLINE inline V square(V v) {
+  return v * v;
+}
+
+template <class T>
+void of_long_rows(const Matrix<T>& block, float scale, float* sums) {
+  int64_t length = block.columns, whole = length / N * N;
+  auto in_tail = lane_numbers() < static_cast<int32_t>(length - whole);
+  for (int64_t r = 0; r < block.rows; ++r) {
+    const T* row = block.row(r);
+    FloatVec chains[kChains] = {};
+    int64_t i = 0;
+    for (; i + kChains * N <= length; i += kChains * N) {
+      unroll<kChains>([&](auto c) { chains[c] += square(load_floats(row + i + c * N) * scale); });
+    }
+    for (; i < whole; i += N) chains[0] += square(load_floats(row + i) * scale);
+    if (whole < length) {
+      chains[1] += square(in_tail ? load_floats_before(block.buffer_end, row + i) * scale : 0);
+    }
+    sums[r] = add_lanes((chains[0] + chains[1]) + (chains[2] + chains[3]));
+  }
+}
+
+// Reduces `kCount` vectors, made by next(), to one, by adding neighbouring lanes.
+template <int kCount, class Next>
+JAX_OPS_INLINE inline FloatVec fold(Next& next) {
+  if constexpr (kCount == 1) {
+    return next();
+  } else {
+    FloatVec low = fold<kCount / 2>(next);
+    return add_pairs(low, fold<kCount / 2>(next));
+  }
+}
+
+// Of rows that lie end to end. Spreads them out to kSlot lanes each, and sums N at a time.
+template <int kSlot, class T>
+void of_short_rows(const Matrix<T>& block, float scale, float* sums) {
+  int length = block.columns;
+  IntVec source = int_lanes([&](int lane) { return lane / kSlot * length + lane % kSlot; });
+  auto in_row = lane_numbers() % kSlot < length;
+  const T* at = block.first;
+  auto next = [&]() JAX_OPS_INLINE {
+    FloatVec values = load_floats(std::exchange(at, at + N / kSlot * length));
+    if constexpr (2 < kSlot && kSlot < N) values = permute(values, values, source);
+    return square(in_row ? values * scale : 0);
+  };
+  int64_t r = 0;
+  for (; r + N <= block.rows && block.buffer_end - at >= N * length + N; r += N) {
+    store<N>(sums + r, fold<kSlot>(next));
+  }
+  if (r < block.rows) of_long_rows(block.block(r, 0, block.rows, length), scale, sums + r);
+}
+
+template <int kSlot, class T>
+BlockSums<T> row_kernel(const Matrix<T>& matrix) {
+  if constexpr (kSlot > N) {
+    return of_long_rows;
+  } else {
+    bool fits = kSlot / 2 < matrix.columns && matrix.columns <= kSlot;
+    if (fits && matrix.pitch == matrix.columns) return of_short_rows<kSlot>;
+    return row_kernel<2 * kSlot>(matrix);
+  }
+}
+
+template <class T>
+void of_columns(const Matrix<T>& matrix, float scale, float* sums) {
+  Matrix<T> block = matrix;  // A copy, which the stores can't alias.
+  for_vectors<N>(block.columns, [&](auto n, int64_t i) JAX_OPS_INLINE {
+    Vec<float, n> sum = {};
+    auto add_row = [&](int64_t r) { sum += square(load_floats<n>(block.row(r) + i) * scale); };
+    if (n == N && block.rows == kColumnBlock) {
+      unroll<kColumnBlock>(add_row);
+    } else {
+      for (int64_t r = 0; r < block.rows; ++r) add_row(r);
+    }
+    store<n>(sums + i, sum);
+  });
+}
+
+// Adds the `count` sums that `kernel` finds in `block`, each at the scale that suits it.
+template <class T>
+void add_in_range(BlockSums<T> kernel, const Matrix<T>& block, int count, double* sums) {
+  alignas(kVectorBytes) float ordinary[kMostSums], scaled[kMostSums];
+  kernel(block, 1, ordinary);
+  int any_huge = 0, any_tiny = 0;
+  for (int i = 0; i < count; ++i) {
+    int huge = ordinary[i] > kScale, tiny = ordinary[i] < 1 / kScale;
+    sums[i] += huge | tiny ? 0.0f : ordinary[i];
+    any_huge |= huge;
+    any_tiny |= tiny;
+  }
+  auto redo = [&](float scale, auto needs_it) {
+    kernel(block, scale, scaled);
+    double unscale = 1 / square<double>(scale);
+    for (int i = 0; i < count; ++i) sums[i] += (needs_it(ordinary[i]) ? scaled[i] : 0) * unscale;
+  };
+  if (any_huge) redo(1 / kScale, [](float sum) { return sum > kScale; });
+  if (any_tiny) redo(kScale, [](float sum) { return sum < 1 / kScale; });
+}
+
+}  // namespace squares
+
+template <class T>
+void add_row_squares(const Matrix<T>& matrix, double* sums) {
+  using namespace squares;
+  BlockSums<T> kernel = row_kernel<2>(matrix);
+  int64_t rows = std::clamp<int64_t>(kRowBlock / matrix.columns, 1, kMostSums);
+  if (rows > N) rows -= rows % N;
+  for (int64_t top = 0; top < matrix.rows; top += rows) {
+    for (int64_t left = 0; left < matrix.columns; left += kRowBlock) {
+      Matrix<T> block = matrix.block(top, left, rows, kRowBlock);
+      add_in_range(kernel, block, block.rows, sums + top);
+    }
+  }
+}
+
+template <class T>
+void add_column_squares(Matrix<T> matrix, double* sums) {
+  using namespace squares;
+  // Short rows that lie end to end are summed many to a row, a whole number of vectors long.
+  int64_t joined = kMostSums / matrix.columns / N * N, columns = matrix.columns;
+  joined = std::min(joined, matrix.rows / kColumnBlock / N * N);
+  if (joined && matrix.pitch == columns) {
+    double joined_sums[kMostSums];
+    int64_t length = joined * columns, rows = matrix.rows / joined;
+    std::fill_n(joined_sums, length, 0);
+    for (int64_t top = 0; top < rows; top += kColumnBlock) {
+      Matrix<T> whole{matrix.first, rows, length, length, matrix.buffer_end};
+      add_in_range(of_columns, whole.block(top, 0, kColumnBlock, length), length, joined_sums);
+    }
+    for (int64_t i = 0; i < length; i += columns) {
+      for (int64_t column = 0; column < columns; ++column) sums[column] += joined_sums[i + column];
+    }
+    matrix = matrix.block(rows * joined, 0, matrix.rows, columns);
+  }
+  int64_t rows = columns < 4 * N ? 8 * kColumnBlock : kColumnBlock;
+  for (int64_t top = 0; top < matrix.rows; top += rows) {
+    for (int64_t left = 0; left < columns; left += kMostSums) {
+      Matrix<T> block = matrix.block(top, left, rows, kMostSums);
+      add_in_range(of_columns, block, block.columns, sums + left);
+    }
+  }
+}
+
+}  // namespace jax_ops

@@ -1,0 +1,60 @@
+// Element types, and the step from a dtype known at run time to a template argument.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <type_traits>
+
+namespace jax_ops {
+
+// Halves are held as their bits.
+enum class Float16 : int16_t {};
+enum class BFloat16 : int16_t {};
+
+template <class T>
+constexpr bool kIsHalf = std::is_enum_v<T>;
+
+struct DType {
+  enum Kind : char { kSigned, kUnsigned, kFloat, kBrainFloat } kind;
+  char bytes;
+
+  bool operator==(const DType&) const = default;
+};
+
+constexpr int64_t itemsize(DType dtype) { return dtype.bytes; }
+
+template <class T>
+constexpr DType kDType = {std::is_same_v<T, BFloat16> ? DType::kBrainFloat
+                          : !std::is_integral_v<T>    ? DType::kFloat
+                          : std::is_signed_v<T>       ? DType::kSigned
+                                                      : DType::kUnsigned,
+                          sizeof(T)};
+
+template <class... Ts>
+struct Types {
+  template <class... More>
+  using With = Types<Ts..., More...>;
+
+  // Returns visit(T{}) for the T that is `dtype`.
+  template <class Visit>
+  static auto dispatch(DType dtype, Visit visit) {
+    return first_match<Ts...>(dtype, visit);
+  }
+
+ private:
+  template <class T, class... Rest, class Visit>
+  static auto first_match(DType dtype, Visit visit) {
+    if (dtype == kDType<T>) return visit(T{});
+    if constexpr (sizeof...(Rest) > 0) {
+      return first_match<Rest...>(dtype, visit);
+    } else {
+      throw std::invalid_argument("a buffer has a dtype that the kernel does not take");
+    }
+  }
+};
+
+using Floats = Types<float, Float16, BFloat16>;
+using Integers = Types<int32_t, int64_t, int8_t, int16_t, uint8_t, uint16_t, uint32_t, uint64_t>;
+using Numbers = Integers::With<float, Float16, BFloat16>;
+
+}  // namespace jax_ops

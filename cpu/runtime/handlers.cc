@@ -1,0 +1,100 @@
+// Exports each kernel as an XLA FFI handler.
+#include <new>
+#include <string>
+
+#include "runtime/call.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jax_ops {
+namespace {
+
+namespace ffi = xla::ffi;
+
+DType dtype_of(ffi::DataType type) {
+  switch (type) {
+      // clang-format off
+    case ffi::PRED:
+    case ffi::U8: return kDType<uint8_t>;
+    case ffi::U16: return kDType<uint16_t>;
+    case ffi::U32: return kDType<uint32_t>;
+    case ffi::U64: return kDType<uint64_t>;
+    case ffi::S8: return kDType<int8_t>;
+    case ffi::S16: return kDType<int16_t>;
+    case ffi::S32: return kDType<int32_t>;
+    case ffi::S64: return kDType<int64_t>;
+    case ffi::F16: return kDType<Float16>;
+    case ffi::BF16: return kDType<BFloat16>;
+    case ffi::F32: return kDType<float>;
+    default: throw std::invalid_argument("a buffer has a dtype that no kernel takes");
+      // clang-format on
+  }
+}
+
+Array array_of(ffi::AnyBuffer buffer) {
+  Array array{buffer.untyped_data(), dtype_of(buffer.element_type()),
+              static_cast<int64_t>(buffer.element_count())};
+  require(reinterpret_cast<uintptr_t>(array.data) % itemsize(array.dtype) == 0,
+          "a buffer is not aligned to its elements");
+  return array;
+}
+
+template <class T>
+T value_of(ffi::ErrorOr<T> decoded) {
+  if (decoded.has_error()) throw std::invalid_argument(decoded.error().message());
+  return *decoded;
+}
+
+class FfiCall final : public Call {
+ public:
+  FfiCall(ffi::ThreadPool& pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+          ffi::Dictionary attributes)
+      : pool_(pool), attributes_(attributes) {
+    for (size_t i = 0; i < args.size(); ++i) {
+      operands.push_back(array_of(value_of(args.get<ffi::AnyBuffer>(i))));
+    }
+    for (size_t i = 0; i < rets.size(); ++i) {
+      results.push_back(array_of(*value_of(rets.get<ffi::AnyBuffer>(i))));
+    }
+  }
+
+  std::span<const int64_t> list(std::string_view name) const override {
+    auto values = value_of(attributes_.get<ffi::Span<const int64_t>>(name));
+    return {values.begin(), values.size()};
+  }
+  int64_t pool_threads() const override { return pool_.num_threads(); }
+  void schedule(std::function<void()> job) const override { pool_.Schedule(std::move(job)); }
+
+ private:
+  ffi::ThreadPool& pool_;
+  ffi::Dictionary attributes_;
+};
+
+template <void (*kernel)(const Call&)>
+ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                  ffi::Dictionary attributes) {
+  try {
+    kernel(FfiCall(pool, args, rets, attributes));
+    return ffi::Error::Success();
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(std::string("jax-ops: ") + error.what());
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "jax-ops: out of memory for a kernel's workspace"};
+  }
+}
+
+}  // namespace
+}  // namespace jax_ops
+
+#define EXPORT_KERNEL(kernel)                                                                    \
+  extern "C" [[gnu::visibility("default")]] XLA_FFI_Error* jax_ops_##kernel(XLA_FFI_CallFrame*); \
+  XLA_FFI_DEFINE_HANDLER_SYMBOL(                                                                 \
+      jax_ops_##kernel, jax_ops::handle<jax_ops::kernel>,                                        \
+      xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs())
+
+EXPORT_KERNEL(gate);
+EXPORT_KERNEL(sum_squares);
+EXPORT_KERNEL(pool);
+EXPORT_KERNEL(pool_grad);
+EXPORT_KERNEL(scatter);
+EXPORT_KERNEL(count_ties);
+EXPORT_KERNEL(gather_ties);

@@ -1,0 +1,15 @@
+// What Python asks the baseline library before it loads the one that suits this CPU.
+
+extern "C" [[gnu::visibility("default")]] const char* jax_ops_build_id() { return BUILD_ID; }
+
+extern "C" [[gnu::visibility("default")]] const char* jax_ops_widest_instruction_set() {
+#ifdef __x86_64__
+  // Every CPU with AVX2 has F16C, which not every compiler can ask about.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return "baseline";
+  bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return avx512 ? "avx512" : "avx2";
+#else
+  return "baseline";
+#endif
+}

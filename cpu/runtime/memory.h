@@ -1,0 +1,54 @@
+// Scratch memory, and what the kernels tell the system about large buffers.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <new>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+#include "runtime/call.h"
+
+namespace jax_ops {
+
+constexpr int64_t kCacheLine = 64;
+
+// Faulting a fresh buffer in by 4 KiB pages takes longer than any kernel does to fill it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef __linux__
+  constexpr uintptr_t kHugePage = 2 << 20;
+  uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) & -kHugePage;
+  uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & -kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+inline void prefer_huge_pages(const Array& array) { prefer_huge_pages(array.data, array.bytes()); }
+
+// Uninitialised slots of `size` elements each, of which no two share a cache line.
+template <class T>
+class Scratch {
+ public:
+  Scratch(int64_t slots, int64_t size) {
+    int64_t lines = checked_product(size, sizeof(T)) / kCacheLine + 1;
+    int64_t bytes = checked_product(checked_product(lines, kCacheLine), slots);
+    pitch_ = lines * kCacheLine / sizeof(T);
+    data_.reset(static_cast<T*>(::operator new(bytes, kAlignment)));
+    prefer_huge_pages(data_.get(), bytes);
+  }
+
+  T* operator[](int64_t slot) const { return data_.get() + slot * pitch_; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{kCacheLine};
+  struct Free {
+    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+  };
+
+  std::unique_ptr<T, Free> data_;
+  int64_t pitch_;
+};
+
+}  // namespace jax_ops

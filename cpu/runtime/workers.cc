@@ -1,0 +1,85 @@
+#include "runtime/workers.h"
+
+#include <atomic>
+#include <chrono>
+#include <latch>
+#include <memory>
+#include <thread>
+
+namespace jax_ops {
+namespace {
+
+using Work = std::function<void(int64_t, int64_t)>;
+
+// Outlives the call, since a helper may start when all is done. It then finds no task, and never
+// touches `work`.
+class Job {
+ public:
+  Job(int64_t tasks, int64_t workers, const Work& work)
+      : queues_(workers), unfinished_(tasks), work_(work) {
+    for (int64_t worker = 0; worker < workers; ++worker) {
+      Range range = share(tasks, workers, worker);
+      queues_[worker].next = range.begin;
+      queues_[worker].end = range.end;
+    }
+  }
+
+  // Its own run of tasks keeps a worker on its own pages. Then it helps the others.
+  void take_part(int64_t worker) {
+    int64_t finished = 0;
+    for (size_t turn = 0; turn < queues_.size(); ++turn) {
+      Queue& queue = queues_[(worker + turn) % queues_.size()];
+      for (int64_t task; (task = queue.next++) < queue.end; ++finished) work_(task, worker);
+    }
+    if (finished && (unfinished_ -= finished) == 0) done_.count_down();
+  }
+
+  // The last task is usually over sooner than a sleeping thread would wake.
+  void wait() {
+    auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (!done_.try_wait() && std::chrono::steady_clock::now() < patience) {
+      std::this_thread::yield();
+    }
+    done_.wait();
+  }
+
+ private:
+  struct alignas(64) Queue {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  std::vector<Queue> queues_;
+  std::atomic<int64_t> unfinished_;
+  std::latch done_{1};
+  const Work& work_;
+};
+
+}  // namespace
+
+Workers::Workers(const Call& call) : call_(call), count_(call.integer("cores")) {
+  require(count_ >= 1, "the plan has no cores");
+  if (count_ > 1) count_ = std::min(count_, call.pool_threads() + 1);
+}
+
+void Workers::run(int64_t tasks, const Work& work) const {
+  int64_t workers = std::min(count_, tasks);
+  if (workers <= 1) {
+    for (int64_t task = 0; task < tasks; ++task) work(task, 0);
+    return;
+  }
+  auto job = std::make_shared<Job>(tasks, workers, work);
+  try {
+    for (int64_t helper = 1; helper < workers; ++helper) {
+      call_.schedule([job, helper] { job->take_part(helper); });
+    }
+  } catch (const std::bad_alloc&) {
+    // Some helpers are at work already, so finish with those.
+  }
+  // The caller may itself be one of the pool's threads. It takes every task that no helper has
+  // begun, so it never waits for a helper that is still in the queue.
+  job->take_part(0);
+  job->wait();
+}
+
+}  // namespace jax_ops

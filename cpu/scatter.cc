@@ -1,0 +1,189 @@
+// Scatter max and min, and the two kernels of their gradient. `tiling.scatter.ScatterPlan`
+// describes the strategies. None needs atomics, and all give the same bits on every run.
+#include "scatter/bins.h"
+#include "scatter/rules.h"
+
+namespace jax_ops {
+namespace {
+
+enum Strategy : int64_t { kByUpdates, kByColumns, kByRows };
+
+// The sizes of a call, checked against its buffers.
+struct Scatter {
+  Indices indices;
+  Tiling tiling;
+  Workers workers;
+  Strategy strategy;
+  int64_t width;
+
+  // The last two operands are the indices and the updates. Any others are like ref.
+  Scatter(const Call& call, size_t operands)
+      : indices(call, checked_indices(call, operands)),
+        tiling(call),
+        workers(call),
+        strategy(static_cast<Strategy>(call.integer("strategy"))),
+        width(tiling.shape[1]) {
+    require(kByUpdates <= strategy && strategy <= kByRows, "unknown strategy");
+    require(tiling.rank() == 2 &&
+                tiling.shape[0] == (strategy == kByRows ? indices.rows() : indices.count()),
+            "the plan's shape does not match the indices");
+    const Array& updates = call.operands.back();
+    require(updates.size == checked_product(indices.count(), width),
+            "the updates do not have the planned size");
+    for (const Array& array : std::span(call.operands).first(operands - 2)) {
+      require(array.size == checked_product(indices.rows(), width),
+              "an operand does not have the planned size");
+      require(array.dtype == updates.dtype, "the buffers differ in dtype");
+    }
+  }
+
+  Range range(int64_t tile, int axis) const {
+    Box box = tiling.box(tile);
+    return {box.origin[axis], box.origin[axis] + box.extent[axis]};
+  }
+
+ private:
+  static const Array& checked_indices(const Call& call, size_t operands) {
+    require(call.operands.size() == operands && call.results.size() == 1,
+            "wrong number of buffers");
+    return call.operands[operands - 2];
+  }
+};
+
+// A rule with its types erased, so that the strategies are compiled once. `out` is the result, or
+// a private copy of it.
+struct Steps {
+  std::function<void(void* out, Range elements)> start;
+  std::function<void(void* out, const Hit*, int64_t count, Range columns)> apply;
+  std::function<void(void* out, const void* copy, Range elements)> merge;
+};
+
+template <class Rule>
+Steps steps_of(Rule rule, int64_t width) {
+  using Out = decltype(rule.out);
+  return {[](void* out, Range elements) {
+            std::fill_n(static_cast<Out>(out) + elements.begin, elements.size(), Rule::kStart);
+          },
+          [=](void* out, const Hit* hits, int64_t count, Range columns) {
+            Rule redirected = rule;
+            redirected.out = static_cast<Out>(out);
+            apply(redirected, hits, count, width, columns);
+          },
+          [](void* out, const void* copy, Range elements) {
+            Out to = static_cast<Out>(out) + elements.begin;
+            auto from = static_cast<const std::remove_pointer_t<Out>*>(copy) + elements.begin;
+            for_vectors<Rule::kStep>(elements.size(), [&](auto n, int64_t i) JAX_OPS_INLINE {
+              Rule::template merge<n>(to + i, from + i);
+            });
+          }};
+}
+
+void in_pieces(const Workers& workers, const Array& array, const std::function<void(Range)>& work) {
+  constexpr int64_t kPieceBytes = 256 << 10;
+  int64_t piece = kPieceBytes / itemsize(array.dtype);
+  workers.run(ceil_div(array.size, piece), [&](int64_t index, int64_t) {
+    work({index * piece, std::min((index + 1) * piece, array.size)});
+  });
+}
+
+void by_rows(const Call& call, const Scatter& s, const Steps& steps, const Array& out, bool fresh) {
+  require(s.tiling.grid[1] == 1, "a task must own whole rows");
+  Bins bins(s.indices, s.tiling.tile[0], call.integer("chunk"), s.workers);
+  s.workers.run(s.tiling.tiles(), [&](int64_t owner, int64_t) {
+    Range rows = s.range(owner, 0);
+    if (fresh) steps.start(out.data, {rows.begin * s.width, rows.end * s.width});
+    bins.for_hits(owner, [&](const Hit* hits, int64_t count) {
+      steps.apply(out.data, hits, count, {0, s.width});
+    });
+  });
+}
+
+void by_columns(const Scatter& s, const Steps& steps, const Array& out) {
+  s.workers.run(s.tiling.grid[1], [&](int64_t tile, int64_t) {
+    Range columns = s.range(tile, 1);
+    s.indices.for_hits({0, s.indices.count()}, [&](const Hit* hits, int64_t count, Range) {
+      steps.apply(out.data, hits, count, columns);
+    });
+  });
+}
+
+void by_updates(const Call& call, const Scatter& s, const Steps& steps, const Array& out) {
+  int64_t count = call.integer("copies");
+  require(0 <= count && count < s.tiling.tiles(), "there are more copies than tiles");
+  Scratch<std::byte> copies(count, out.bytes());
+  s.workers.run(count + 1, [&](int64_t task, int64_t) {
+    void* target = task ? copies[task - 1] : out.data;
+    if (task) steps.start(target, {0, out.size});
+    Range tiles = share(s.tiling.tiles(), count + 1, task);
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      Range columns = s.range(tile, 1);
+      s.indices.for_hits(s.range(tile, 0), [&](const Hit* hits, int64_t found, Range) {
+        steps.apply(target, hits, found, columns);
+      });
+    }
+  });
+  if (!count) return;
+  in_pieces(s.workers, out, [&](Range elements) {
+    for (int64_t copy = 0; copy < count; ++copy) steps.merge(out.data, copies[copy], elements);
+  });
+}
+
+// A `fresh` result holds nothing yet.
+void run(const Call& call, const Scatter& s, const Steps& steps, bool fresh) {
+  const Array& out = call.results[0];
+  require(out.size == call.operands[0].size, "the result does not have the planned size");
+  if (fresh) prefer_huge_pages(out);
+  if (s.strategy == kByRows) return by_rows(call, s, steps, out, fresh);
+  if (fresh) in_pieces(s.workers, out, [&](Range elements) { steps.start(out.data, elements); });
+  s.strategy == kByColumns ? by_columns(s, steps, out) : by_updates(call, s, steps, out);
+}
+
+}  // namespace
+
+void scatter(const Call& call) {
+  Scatter s(call, 3);
+  const Array &ref = call.operands[0], &out = call.results[0];
+  require(out.data == ref.data && out.dtype == ref.dtype, "the result must be ref's buffer");
+  bool is_max = call.integer("is_max");
+  Steps steps = Numbers::dispatch(ref.dtype, [&]<class T>(T) {
+    const T* updates = call.operands[2].as<T>();
+    return is_max ? steps_of(Extreme<T, true>{nullptr, updates}, s.width)
+                  : steps_of(Extreme<T, false>{nullptr, updates}, s.width);
+  });
+  run(call, s, steps, /*fresh=*/false);
+}
+
+void count_ties(const Call& call) {
+  Scatter s(call, 3);
+  require(call.results[0].dtype == kDType<int32_t>, "ties are counted in int32");
+  const Array &result = call.operands[0], &updates = call.operands[2];
+  Steps steps = Floats::dispatch(result.dtype, [&]<class T>(T) {
+    return steps_of(CountTies<T>{nullptr, result.as<T>(), updates.as<T>()}, s.width);
+  });
+  run(call, s, steps, /*fresh=*/true);
+}
+
+void gather_ties(const Call& call) {
+  Scatter s(call, 4);
+  const Array &updates = call.operands[3], &out = call.results[0];
+  require(s.strategy == kByUpdates, "a gather's plan must tile the updates");
+  require(out.size == updates.size && out.dtype == updates.dtype, "the result is not like updates");
+  prefer_huge_pages(out);
+  Floats::dispatch(out.dtype, [&]<class T>(T) {
+    GatherTies<T> rule{out.as<T>(), call.operands[0].as<T>(), call.operands[1].as<T>(),
+                       updates.as<T>()};
+    s.workers.run(s.tiling.tiles(), [&](int64_t tile, int64_t) {
+      Range columns = s.range(tile, 1);
+      s.indices.for_hits(s.range(tile, 0), [&](const Hit* hits, int64_t count, Range seen) {
+        if (count < seen.size()) {  // Dropped updates get no gradient.
+          for (int64_t update = seen.begin; update < seen.end; ++update) {
+            std::fill_n(rule.out + update * s.width + columns.begin, columns.size(), T{});
+          }
+        }
+        apply(rule, hits, count, s.width, columns);
+      });
+    });
+  });
+}
+
+}  // namespace jax_ops

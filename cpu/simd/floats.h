@@ -1,0 +1,142 @@
+// Loads and stores that convert to and from float32.
+#pragma once
+
+#include "simd/vectors.h"
+
+namespace jax_ops {
+namespace halves {
+
+// The low 16 bits of 32-bit lanes, and back.
+
+template <int N>
+JAX_OPS_INLINE inline Vec<uint32_t, N> widen(Vec<int16_t, N> bits) {
+  if constexpr (N <= 4) {
+    return (Vec<uint32_t, N>)__builtin_shufflevector(bits, decltype(bits){}, 0, 8, 1, 9, 2, 10, 3,
+                                                     11);
+#ifdef __AVX2__
+  } else if constexpr (N == 8) {
+    return (Vec<uint32_t, N>)_mm256_cvtepu16_epi32((__m128i)bits);
+#endif
+#ifdef __AVX512F__
+  } else {
+    return (Vec<uint32_t, N>)_mm512_maskz_cvtepu16_epi32(0xffff, (__m256i)bits);
+#endif
+  }
+}
+
+template <int N>
+JAX_OPS_INLINE inline Vec<int16_t, N> narrow(Vec<uint32_t, N> bits) {
+  if constexpr (N <= 4) {
+    auto pairs = (Vec<int16_t, 8>)bits;
+    return __builtin_shufflevector(pairs, pairs, 0, 2, 4, 6, 0, 2, 4, 6);
+  } else {
+    return __builtin_convertvector(bits, Vec<int16_t, N>);
+  }
+}
+
+template <int N>
+JAX_OPS_INLINE inline Vec<float, N> decode(BFloat16, Vec<int16_t, N> bits) {
+  return (Vec<float, N>)(widen<N>(bits) << 16);
+}
+
+template <int N>
+JAX_OPS_INLINE inline Vec<int16_t, N> encode(BFloat16, Vec<float, N> values) {
+  auto bits = (Vec<uint32_t, N>)values;
+  auto nearest_even = bits + 0x7fff + (bits >> 16 & 1);
+  return narrow<N>((values == values ? nearest_even : bits | 0x400000) >> 16);
+}
+
+#ifdef __F16C__
+
+template <int N>
+JAX_OPS_INLINE inline Vec<float, N> decode(Float16, Vec<int16_t, N> bits) {
+  if constexpr (N <= 4) return _mm_cvtph_ps((__m128i)bits);
+  if constexpr (N == 8) return _mm256_cvtph_ps((__m128i)bits);
+  if constexpr (N == 16) return _mm512_maskz_cvtph_ps(0xffff, (__m256i)bits);
+}
+
+template <int N>
+JAX_OPS_INLINE inline Vec<int16_t, N> encode(Float16, Vec<float, N> values) {
+  using Bits = Vec<int16_t, N>;
+  constexpr int kNearest = _MM_FROUND_TO_NEAREST_INT;
+  if constexpr (N <= 4) return (Bits)_mm_cvtps_ph(values, kNearest);
+  if constexpr (N == 8) return (Bits)_mm256_cvtps_ph(values, kNearest);
+  if constexpr (N == 16) return (Bits)_mm512_maskz_cvtps_ph(0xffff, values, kNearest);
+}
+
+#else
+
+// Neither direction passes through a subnormal float32, which XLA's threads flush to zero.
+constexpr uint32_t kBiasDifference = (127 - 15) << 23;
+
+template <int N>
+JAX_OPS_INLINE inline Vec<float, N> decode(Float16, Vec<int16_t, N> half) {
+  using Bits = Vec<uint32_t, N>;
+  Bits bits = widen<N>(half);
+  auto magnitude = (Vec<int32_t, N>)(bits & 0x7fff);
+  Bits normal = ((Bits)magnitude << 13) + kBiasDifference;
+  Bits subnormal = (Bits)(__builtin_convertvector(magnitude, Vec<float, N>) * 0x1p-24f);
+  Bits value = magnitude < 0x400 ? subnormal : magnitude < 0x7c00 ? normal : normal | 0x7f800000;
+  return (Vec<float, N>)(value | (bits & 0x8000) << 16);
+}
+
+template <int N>
+JAX_OPS_INLINE inline Vec<int16_t, N> encode(Float16, Vec<float, N> values) {
+  using Bits = Vec<uint32_t, N>;
+  Bits bits = (Bits)values & 0x7fffffff;
+  auto magnitude = (Vec<float, N>)bits;
+  Bits normal = (bits - kBiasDifference + 0xfff + (bits >> 13 & 1)) >> 13;
+  // Beside 0.5, a float32 has the spacing of the subnormal halves.
+  Bits subnormal = (Bits)(magnitude + 0.5f) & 0x7ff;
+  Bits beyond = magnitude == magnitude ? splat<Bits>(0x7c00u) : splat<Bits>(0x7e00u);
+  Bits half = magnitude < 0x1p-14f ? subnormal : magnitude < 65520.0f ? normal : beyond;
+  return narrow<N>(half | ((Bits)values >> 16 & 0x8000));
+}
+
+#endif
+
+}  // namespace halves
+
+template <int N = kFloatLanes, class T>
+JAX_OPS_INLINE inline Vec<float, N> load_floats(const T* from) {
+  if constexpr (kIsHalf<T>) {
+    return halves::decode<N>(T{}, load<N>(from));
+  } else {
+    return __builtin_convertvector(load<N>(from), Vec<float, N>);
+  }
+}
+
+template <class T>
+[[gnu::noinline]] FloatVec load_last_floats(const T* from, const T* end) {
+  T padded[kFloatLanes] = {};
+  std::copy(from, end, padded);
+  return load_floats(padded);
+}
+
+// For a row shorter than a vector: reads on into the next, but never past the buffer's `end`.
+template <class T>
+JAX_OPS_INLINE inline FloatVec load_floats_before(const T* end, const T* from) {
+  if (end - from < kFloatLanes) [[unlikely]] {
+    return load_last_floats(from, end);
+  }
+  return load_floats(from);
+}
+
+// Halves are rounded to the nearest, ties to even.
+template <int N = kFloatLanes, class T>
+JAX_OPS_INLINE inline void store_floats(T* to, Vec<float, N> values) {
+  if constexpr (kIsHalf<T>) {
+    store<N>(to, halves::encode<N>(T{}, values));
+  } else {
+    store<N>(to, values);
+  }
+}
+
+template <class T>
+JAX_OPS_INLINE inline void copy_floats(const float* from, int64_t length, T* to) {
+  for_vectors<kFloatLanes>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+    store_floats<n>(to + i, load<n>(from + i));
+  });
+}
+
+}  // namespace jax_ops

@@ -1,0 +1,153 @@
+// Vectors as wide as the instruction set being compiled for, on the compiler's vector extensions.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "runtime/dtypes.h"
+
+// For the pieces of an inner loop, which must end up in one function to stay in registers.
+#define JAX_OPS_INLINE __attribute__((always_inline))
+
+namespace jax_ops {
+
+static_assert(std::endian::native == std::endian::little);
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T>
+using Lane = std::conditional_t<kIsHalf<T>, int16_t, T>;
+
+template <class T, int kBytes>
+struct VectorOfBytes {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+
+// N elements. Fewer than 16 bytes of them still take a whole register, with idle upper lanes,
+// so that even one element is compared and selected without a branch.
+template <class T, int N = kLanes<T>>
+using Vec = typename VectorOfBytes<Lane<T>, std::max<int>(N * sizeof(T), 16)>::type;
+
+using FloatVec = Vec<float>;
+using IntVec = Vec<int32_t>;
+constexpr int kFloatLanes = kLanes<float>;
+
+template <class V, class T>
+JAX_OPS_INLINE inline V splat(T value) {
+  return static_cast<Lane<T>>(value) - V{};  // Adding zero would turn -0 to +0.
+}
+
+template <int N, class T>
+JAX_OPS_INLINE inline Vec<T, N> load(const T* from) {
+  constexpr int kBytes = N * sizeof(T);
+  if constexpr (kBytes >= 16) {
+    Vec<T, N> vector;
+    std::memcpy(&vector, from, kBytes);
+    return vector;
+  } else {
+    std::conditional_t<kBytes == 8, uint64_t, uint32_t> bits = 0;
+    std::memcpy(&bits, from, kBytes);
+    return (Vec<T, N>)Vec<decltype(bits), 1>{bits};
+  }
+}
+
+template <int N, class T>
+JAX_OPS_INLINE inline void store(T* to, Vec<T, N> vector) {
+  constexpr int kBytes = N * sizeof(T);
+  if constexpr (kBytes >= 16) {
+    std::memcpy(to, &vector, kBytes);
+  } else {
+    auto bits = ((Vec<std::conditional_t<kBytes == 8, uint64_t, uint32_t>, 1>)vector)[0];
+    std::memcpy(to, &bits, kBytes);
+  }
+}
+
+template <int N>
+using Count = std::integral_constant<int, N>;
+
+// Calls body(Count<i>{}) for each i below N.
+template <int N, class Body>
+JAX_OPS_INLINE inline void unroll(Body body) {
+  [&]<int... I>(std::integer_sequence<int, I...>)
+      JAX_OPS_INLINE { (body(Count<I>{}), ...); }(std::make_integer_sequence<int, N>{});
+}
+
+// Covers [0, length) exactly, by calls body(Count<n>{}, start): n is N, then ever smaller powers
+// of two for the tail.
+template <int N, class Body>
+JAX_OPS_INLINE inline void for_vectors(int64_t length, Body body) {
+  int64_t start = 0;
+  for (; start + N <= length; start += N) body(Count<N>{}, start);
+  if (start == length) return;
+  unroll<std::countr_zero(unsigned{N})>([&](auto halvings) JAX_OPS_INLINE {
+    constexpr int n = N >> (halvings + 1);
+    if (length & n) body(Count<n>{}, std::exchange(start, start + n));
+  });
+}
+
+// The vector whose lane i is of(i).
+template <class Of>
+JAX_OPS_INLINE inline IntVec int_lanes(Of of) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
+    return IntVec{static_cast<int32_t>(of(I))...};
+  }(std::make_integer_sequence<int, kFloatLanes>{});
+}
+
+inline IntVec lane_numbers() {
+  return int_lanes([](int lane) { return lane; });
+}
+
+// Lane i is lane index[i] of `low` followed by `high`. For FloatVec and IntVec.
+template <class V>
+JAX_OPS_INLINE inline V permute(V low, V high, IntVec index) {
+#if defined(__AVX512F__)
+  return (V)_mm512_permutex2var_ps((__m512)low, (__m512i)index, (__m512)high);
+#elif defined(__AVX2__)
+  auto from = [&](V half) { return (V)_mm256_permutevar8x32_ps((__m256)half, (__m256i)index); };
+  return index < kFloatLanes ? from(low) : from(high);
+#else
+  V both[] = {low, high};
+  auto at = [&](int lane) { return both[index[lane] / 4 & 1][index[lane] & 3]; };
+  return V{at(0), at(1), at(2), at(3)};
+#endif
+}
+
+// The sums of neighbouring lanes: those of `low`, then those of `high`.
+JAX_OPS_INLINE inline FloatVec add_pairs(FloatVec low, FloatVec high) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
+    return __builtin_shufflevector(low, high, 2 * I...) +
+           __builtin_shufflevector(low, high, (2 * I + 1)...);
+  }(std::make_integer_sequence<int, kFloatLanes>{});
+}
+
+template <class V>
+JAX_OPS_INLINE inline float add_lanes(V vector) {
+  constexpr int kHalf = sizeof(V) / sizeof(float) / 2;
+  if constexpr (kHalf == 2) {
+    return (vector[0] + vector[2]) + (vector[1] + vector[3]);
+  } else {
+    return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
+      return add_lanes(__builtin_shufflevector(vector, vector, I...) +
+                       __builtin_shufflevector(vector, vector, (I + kHalf)...));
+    }(std::make_integer_sequence<int, kHalf>{});
+  }
+}
+
+}  // namespace jax_ops

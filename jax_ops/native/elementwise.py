@@ -1,0 +1,39 @@
+"""Calls `cpu/elementwise.cc`."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..tiling.elementwise import ElementwisePlan
+from .library import call
+
+
+def gate(*operands: Array, limit: np.ndarray, fill: np.ndarray, plan: ElementwisePlan) -> Array:
+    shape = jnp.broadcast_shapes(*(operand.shape for operand in operands))
+    # The kernel loops over the last two axes, so there must be two.
+    (result,) = call(
+        "gate",
+        operands,
+        [(shape, fill.dtype)],
+        plan,
+        shape=(1, *plan.shape),
+        tile=(1, *plan.tile),
+        passed_shape=(1, *plan.operand_shapes[0]),
+        x_shape=(1, *plan.operand_shapes[-1]),
+        limit=_bits(_rounded_down(limit, fill.dtype)),
+        fill=_bits(fill),
+    )
+    return result
+
+
+def _rounded_down(limit: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A half is at most the float32 `limit` just if it is at most this."""
+    with np.errstate(all="ignore"):
+        nearest = limit.astype(dtype)
+        if nearest.astype(limit.dtype) > limit:
+            return np.nextafter(nearest, np.array(-np.inf, dtype))
+    return nearest
+
+
+def _bits(scalar: np.ndarray) -> int:
+    return int.from_bytes(scalar.tobytes(), "little", signed=True)
