@@ -97,6 +97,11 @@ class Plan:
             f" workspace {self.workspace_bytes:,} B"
         )
 
+    def _repr_svg_(self) -> str:
+        from .drawing import draw  # Which imports this module.
+
+        return draw(self)
+
 
 def idle_plan(profile: Profile, strategy: str = "empty") -> Plan:
     """The plan of a call with nothing to read, for which no kernel runs."""

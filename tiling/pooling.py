@@ -86,7 +86,7 @@ class PoolProblem:
         if self.backward or not profile.power_of_two or taps < _LARGE_WINDOW_TAPS:
             return 1
         lanes = profile.scratch_bytes // (self.itemsize + max(self.index_itemsize, _SUM_BYTES))
-        wanted = lanes * cores // prod(self.output_shape)
+        wanted = lanes * profile.tiles_for(cores) // prod(self.output_shape)
         row = self.windows[-1]
         if self.channels == 1 and (row.outputs == 1 or row.stride * self.itemsize >= _WARP_LANES):
             wanted = max(wanted, _WARP_LANES)

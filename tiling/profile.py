@@ -27,13 +27,15 @@ class Profile:
     cores: int
     bytes_per_core: int
     """The memory traffic that repays starting one more core."""
+    least_shares: int = 2
+    """Traffic of fewer times `bytes_per_core` stays on one core: the first to wake costs most."""
     tiles_per_core: int = 1
     """Tiles shrink until each core has this many, which evens out the last round."""
 
     scratch_bytes: int
     """Fast memory for one core's tiles."""
     staged: bool = False
-    """Whether operands are copied to the scratch, padded and double-buffered, or read via a cache."""
+    """Whether operands are copied to the scratch, padded and double-buffered, not just cached."""
     reserved_bytes: int = 0
     """Scratch that pooling keeps back for itself."""
 
@@ -59,7 +61,8 @@ class Profile:
 
     def cores_for(self, traffic: int) -> int:
         """How many cores are worth using to move `traffic` bytes."""
-        return max(1, min(self.cores, traffic // self.bytes_per_core))
+        shares = traffic // self.bytes_per_core
+        return min(self.cores, shares) if shares >= self.least_shares else 1
 
     def tiles_for(self, cores: int) -> int:
         """How many tiles keep `cores` cores evenly busy."""

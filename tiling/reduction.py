@@ -79,6 +79,8 @@ class ReductionProblem:
         kept_tiles = prod(ceil_div(shape[axis], tiler.tile[axis]) for axis in kept)
         steps = tiler.tiles // kept_tiles
         groups = 1
+        if "grouped" not in profile.strategies:
+            strategy = "direct"
         if strategy != "direct" and 2 * kept_tiles <= profile.tiles_for(cores):
             affordable = input_bytes // (outputs * PARTIAL_BYTES * _INPUT_PER_WORKSPACE)
             rounds = max(1, min(profile.tiles_per_core, affordable * kept_tiles // cores))
@@ -102,8 +104,8 @@ class ReductionProblem:
 class LeavesPlan(Plan):
     """Tiles the leaves as if they lay end to end, though nothing is copied.
 
-    A "joined" plan runs those tiles in one call, each leaving a partial sum. A "separate" plan makes
-    one call for each leaf, by that leaf's own plan.
+    A "joined" plan runs those tiles in one call, each leaving a partial sum. A "separate" plan
+    makes one call for each leaf, by that leaf's own plan.
     """
 
     leaves: tuple[Plan, ...] = ()

@@ -54,6 +54,8 @@ class Window:
         )
         if self.outputs == 1:
             return self._trimmed_single()
+        if dilation > n + (self.outputs - 1) * stride:
+            return self._trimmed_sparse()
         if (excess := min(padding, stride) - n) > 0:
             # Two windows, which both run past the end: only where the second starts matters.
             stride, padding = stride - excess, padding - excess
@@ -73,3 +75,15 @@ class Window:
             dilation = dilation if taps > 1 else first + 1
             size, padding = (taps + 1, dilation - first) if first else (taps, 0)
         return Window(n, 1, size, (size - 1) * dilation + 1, padding, dilation)
+
+    def _trimmed_sparse(self) -> "Window":
+        """For taps so far apart that at most one of them lands inside, whatever the output."""
+        n, outputs, stride = self.inputs, self.outputs, self.stride
+        reach = (outputs - 1) * stride
+        place = (reach - self.padding) % self.dilation - reach  # Of that tap, for the first output.
+        if not -self.padding <= place < min(n, self.span - self.padding):
+            place = -reach - 1
+        if place <= 0:
+            return Window(n, outputs, 1, stride, -place, 1)
+        # Padding can't be negative, so a tap that never lands goes in front.
+        return Window(n, outputs, 2, stride, reach + 1, reach + 1 + place)

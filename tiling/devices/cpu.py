@@ -19,7 +19,8 @@ CPU = Profile(
         | {"planes", "aligned", "halo", "elements", "indices", "columns", "rows"}
     ),
     cores=_usable_cores(),
-    bytes_per_core=1 << 20,  # Takes about as long to stream as a thread takes to wake.
+    bytes_per_core=512 << 10,
+    least_shares=4,  # Half of that takes about as long to stream as a thread takes to wake.
     tiles_per_core=8,
     scratch_bytes=256 << 10,  # Half of a small L2 cache.
     alignment=64,
