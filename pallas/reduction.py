@@ -13,7 +13,7 @@ Axes = tuple[int, ...]
 
 
 def scaled_squares(tile: Array, scale: Array) -> Array:
-    """In the dtype of `scale`, which must not be a constant: XLA would move it out of the square."""
+    """In the dtype of `scale`, which must not be a constant: XLA would move that outside."""
     scaled = tile.astype(scale.dtype) * scale
     return scaled * scaled
 

@@ -16,4 +16,5 @@ H100 = Profile(
     vector_bytes=16,
     burst_bytes=512,
     power_of_two=True,
+    chain=32,  # Longer chains take fewer passes, but leave small scatters too few lanes.
 )

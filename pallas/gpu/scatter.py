@@ -1,0 +1,187 @@
+"""Scatter max and min, and their derivative, without atomics, which drop NaN and lack dtypes.
+
+The updates are sorted by row, and each lane folds a *chain* of consecutive ones. It applies every
+run of equal rows that ends inside its chain, so no row has two writers, and leaves its last run to
+the next pass. Each pass is shorter by the chain's length, however the indices repeat.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+
+from ...numerics import Extreme, extreme, locate_rows, sum_dtype
+from ...tiling.profile import ceil_div
+from ...tiling.scatter import ScatterPlan
+from .. import Mode
+from .launch import launch
+from .memory import Buffer, Mask, all_of
+from .tile import Tile, repeat, threads_for, unravel
+
+Combine = Callable[[Array, Array], Array]
+Term = Callable[..., Array]
+"""What an update contributes, given the sources, its offsets, those of its row, and a mask."""
+
+
+def scatter(
+    ref: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    batch_rank: int,
+    mode: Extreme,
+    plan: ScatterPlan,
+    execution: Mode,
+) -> Array:
+    rows = _flat_rows(ref, indices, batch_rank, plan)
+    return _fold(partial(extreme, mode), ref, rows, _value, [updates], plan, execution)
+
+
+def count_ties(
+    result: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    batch_rank: int,
+    plan: ScatterPlan,
+    execution: Mode,
+) -> Array:
+    rows, zeros = _flat_rows(result, indices, batch_rank, plan), jnp.zeros(result.shape, np.int32)
+    return _fold(jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
+
+
+def gather_ties(
+    share: Array,
+    result: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    batch_rank: int,
+    plan: ScatterPlan,
+    execution: Mode,
+) -> Array:
+    def program(number: Array, rows: Buffer, share: Buffer, *buffers: Buffer) -> None:
+        *compared, gathered = buffers
+        tile = Tile(plan.shape, plan.tile, unravel(number, plan.grid))
+        update, column = tile.coordinates
+        row = rows.load(update, tile.inside((plan.problem.count, 1)))
+        landing = row * plan.problem.width + column
+        lands = all_of(tile.inside(), row < plan.problem.rows)
+        tied = _is_tie(compared, tile.offsets(), landing, lands)
+        shares = jnp.where(tied, share.load(landing, lands), 0)
+        gathered.store(tile.offsets(), shares, tile.inside())
+
+    (gathered,) = launch(
+        program,
+        [_flat_rows(result, indices, batch_rank, plan), share, updates, result],
+        [ShapeDtypeStruct(updates.shape, share.dtype)],
+        name="gather_ties",
+        programs=plan.tiles,
+        threads=threads_for(plan.shape, plan.tile, share.dtype.itemsize, vectors=2),
+        execution=execution,
+    )
+    return gathered
+
+
+def _flat_rows(ref: Array, indices: Array, batch_rank: int, plan: ScatterPlan) -> Array:
+    """Each update's row of the whole batch. A dropped update gets the row after the last."""
+    bounds = ref.shape[batch_rank : batch_rank + indices.shape[-1]]
+    by_example = indices.reshape(prod(ref.shape[:batch_rank]), -1, len(bounds))
+    rows, inside = locate_rows(by_example, bounds, np.int32)
+    rows += lax.broadcasted_iota(np.int32, rows.shape, 0) * prod(bounds)
+    return jnp.where(inside, rows, plan.problem.rows).reshape(-1)
+
+
+def _value(buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask) -> Array:
+    return buffers[0].load(offsets, mask)
+
+
+def _is_tie(buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask) -> Array:
+    updates, result = buffers
+    wide = sum_dtype(updates.dtype)
+    return updates.load(offsets, mask).astype(wide) == result.load(landing, mask).astype(wide)
+
+
+def _fold(
+    combine: Combine,
+    target: Array,
+    rows: Array,
+    term: Term,
+    sources: list[Array],
+    plan: ScatterPlan,
+    execution: Mode,
+) -> Array:
+    """Combines each update's term into its row of `target`, in place."""
+    # A radix sort takes a pass for each byte of the key.
+    keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
+    keys, order = lax.sort_key_val(keys, lax.iota(np.int32, keys.size))
+    operands, span = [order, *sources], 1
+    while True:
+        chains = ceil_div(keys.size, span * plan.chain)
+        lanes = min(plan.tile[0], 1 << (chains - 1).bit_length())
+        left_over = [ShapeDtypeStruct((chains, plan.problem.width), target.dtype)] * (chains > 1)
+        *operands, target = launch(
+            partial(_fold_chains, plan, combine, term, span, lanes),
+            [keys, *operands],
+            [*left_over, target],
+            name="scatter",
+            programs=ceil_div(chains, lanes) * plan.grid[1],
+            threads=threads_for(
+                plan.shape, (lanes, plan.tile[1]), target.dtype.itemsize, vectors=1
+            ),
+            execution=execution,
+        )
+        if not left_over:
+            return target
+        term, span = _value, span * plan.chain
+
+
+def _fold_chains(
+    plan: ScatterPlan,
+    combine: Combine,
+    term: Term,
+    span: int,
+    lanes: int,
+    number: Array,
+    keys: Buffer,
+    *buffers: Buffer,
+) -> None:
+    """One pass, whose every item is what is left of `span` sorted updates: their last run."""
+    width, no_row = plan.problem.width, plan.problem.rows
+    items = ceil_div(keys.size, span)
+    chains = ceil_div(items, plan.chain)
+    *sources, target = buffers
+    order = sources.pop(0) if span == 1 else None
+    left_over = sources.pop() if chains > 1 else None
+
+    position = unravel(number, (ceil_div(chains, lanes), plan.grid[1]))
+    tile = Tile((chains, width), (lanes, plan.tile[1]), position)
+    chain, column = tile.coordinates
+    in_row = tile.inside((1, width))
+
+    def fold_item(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        run_row, run = state
+        item = chain * plan.chain + step
+        exists = item < items
+        last_update = item * span + jnp.minimum(keys.size - item * span, span) - 1
+        row = keys.load(last_update, exists, no_row).astype(np.int32)
+        source = item if order is None else order.load(item, exists)
+        lands = all_of(row < no_row, in_row)
+        value = term(sources, source * width + column, row * width + column, lands).astype(
+            run.dtype
+        )
+
+        # With no next pass, one step past the end closes the last run.
+        starts = row != run_row if left_over is None else (row != run_row) & exists
+        finished, closes = run_row * width + column, all_of(starts & (run_row < no_row), in_row)
+        target.store(finished, combine(target.load(finished, closes), run), closes)
+        run = jnp.where(starts, value, jnp.where(exists, combine(run, value), run))
+        return jnp.where(starts, row, run_row), run
+
+    start = lax.full(chain.shape, no_row, np.int32), lax.full(tile.lanes(), 0, target.dtype)
+    _, run = repeat(items + 1 if left_over is None else plan.chain, fold_item, start)
+    if left_over is not None:
+        left_over.store(tile.offsets(), run, tile.inside())

@@ -1,0 +1,112 @@
+"""The paths that only the GPU kernels have. tests/operators holds them to the whole contract."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import jax_ops
+from tests.support import assert_close, assert_same, hostile, normal, only, reference, whole_numbers
+
+pytestmark = only("gpu")
+
+
+def plan_of(function, *arguments):
+    return jax_ops.explain(function, *arguments)[0].plan
+
+
+def test_whole_tiles_and_the_tail_take_different_branches(backend):
+    grad, x = hostile(1001, seed=1), hostile(1001, seed=2)
+    gate = partial(jax_ops.threshold_grad, implementation=backend.tiny())
+    plan = plan_of(gate, grad, x)
+    assert plan.tiles > 1 and plan.tail != plan.tile
+    assert_same(gate(grad, x), reference.threshold_grad(grad, x), "float32")
+
+
+@pytest.mark.parametrize(("cores", "strategy"), [(1, "direct"), (3, "grouped")])
+def test_a_long_running_sum_does_not_drift(backend, cores, strategy):
+    x = np.full(400_001, 1.1, np.float32)
+    route = backend.tiny(cores, scratch_bytes=32, strategy=strategy)
+    loss = partial(jax_ops.l2_loss, implementation=route)
+    plan = plan_of(loss, x)
+    assert plan.strategy == strategy and plan.steps // plan.groups > 4000
+    assert_close(loss(x), reference.l2_loss(x))
+
+
+@pytest.mark.parametrize("strategy", ["direct", "grouped"])
+def test_outputs_of_one_tile_take_their_own_scales(backend, strategy):
+    sizes = np.array([1, 1e30, 1e-30, 0, 1, 1, 1e13], np.float32)
+    x = normal((5000, 7)) * sizes
+    x[3, 4], x[4000, 5], x[:2500, 6] = np.inf, np.nan, 1e-20
+    route = backend.tiny(scratch_bytes=256, strategy=strategy)
+    assert_close(jax_ops.euclidean_norm(x, 0, implementation=route), reference.euclidean_norm(x, 0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "data_format", "window", "dtype"),
+    [
+        ((3, 2, 5, 6, 7), "NCDHW", ((5, 6, 7),), "float32"),
+        ((2, 9, 8, 7, 3), "NDHWC", (5, 2, 2), "bfloat16"),
+        ((1, 2, 9, 2, 40), "NCDHW", ((4, 2, 17), (3, 1, 9), (2, 1, 8), (2, 3, 2)), "float16"),
+    ],
+)
+def test_lanes_that_share_a_window_agree_on_its_winner(backend, shape, data_format, window, dtype):
+    pool = partial(
+        jax_ops.max_pool3d_with_argmax, data_format=data_format, implementation=backend.route
+    )
+    ties = whole_numbers(shape, dtype, most=2)
+    signed_zeros = np.where(ties > 0, -ties, ties * np.array(0, dtype))
+    assert plan_of(lambda x: pool(x, *window), ties).taps > 1
+    for x in (ties, ties - 9, signed_zeros, hostile(shape, dtype), np.full(shape, -np.inf, dtype)):
+        y, argmax = reference.max_pool(x, *window, data_format=data_format)
+        actual = pool(x, *window)
+        assert_same(actual[0], y, dtype)
+        assert_same(actual[1], argmax, "int32")
+
+
+@pytest.mark.parametrize(
+    ("window", "data_format"),
+    [((3, 2, 1), "NCDHW"), ((3, (1, 2, 3), 1, (3, 2, 2)), "NDHWC")],
+    ids=["by window", "by tap"],
+)
+def test_the_gradient_finds_every_window_over_an_input(backend, window, data_format):
+    x, options = normal((2, 9, 7, 11, 5)), {"data_format": data_format}
+    y, argmax = reference.max_pool(x, *window, **options)
+    grad, argmax = whole_numbers(y.shape), argmax.astype(np.int32)
+    actual = jax_ops.max_pool3d_grad_with_argmax(
+        x, grad, argmax, *window, **options, implementation=backend.tiny()
+    )
+    assert_same(actual, reference.max_pool_grad(x.shape, grad, argmax, **options), "float32")
+
+
+@pytest.mark.parametrize(
+    ("count", "columns", "chain"), [(9, (), 2), (64, (5,), 4), (1100, (40,), 32)]
+)
+def test_runs_are_carried_from_pass_to_pass(backend, count, columns, chain):
+    route = backend.tiny(scratch_bytes=256)
+    route = replace(route, profile=replace(route.profile, chain=chain))
+    ref, updates = whole_numbers((50, *columns), seed=1), hostile((count, *columns), rate=0.002)
+    cotangent, random = normal(ref.shape), np.random.default_rng(0)
+
+    @jax.jit
+    def value_and_gradients(indices):
+        scatter = partial(jax_ops.scatter_nd_max, implementation=route)
+        result, pull_back = jax.vjp(lambda r, u: scatter(r, indices, u), ref, updates)
+        return result, pull_back(cotangent)
+
+    for rows in (
+        np.full(count, 49),
+        np.full(count, -1),
+        np.arange(count) // chain,
+        (np.arange(count) + 1) // chain**2,
+        random.integers(-3, 53, count),
+        random.geometric(0.5, count),
+    ):
+        indices = rows[:, None].astype(np.int32)
+        result, gradients = value_and_gradients(indices)
+        assert_same(result, reference.scatter("max", ref, indices, updates), "float32")
+        expected = reference.scatter_grad("max", ref, indices, updates, cotangent)
+        for actual, wanted in zip(gradients, expected, strict=True):
+            assert_close(actual, wanted, "float32")
