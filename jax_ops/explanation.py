@@ -12,40 +12,63 @@ from .core.devices import default_platform, profile_for
 from .core.kernel import Kernel, Types
 from .tiling import PROFILES, Profile
 
-_HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch", "reason")
+_HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch")
+_ALIGNMENTS = ("left",) * 5 + ("right",) * 3
+_NO_CALLS = "No kernel calls."
 
 
 class Explanation(tuple[Choice, ...]):
-    """One entry for each kernel call, with `.operator`, `.implementation`, `.reason` and `.plan`."""
+    """One entry for each kernel call, with `.operator`, `.implementation`, `.reason` and `.plan`.
+
+    It prints as a table, with the reasons for falling back to XLA as footnotes.
+    """
 
     def __repr__(self) -> str:
-        rows = self._table()
+        if not self:
+            return _NO_CALLS
+        rows, notes = self._table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+        def pad(cell: str, width: int, alignment: str) -> str:
+            return cell.ljust(width) if alignment == "left" else cell.rjust(width)
+
+        lines = ["  ".join(map(pad, row, widths, _ALIGNMENTS)).rstrip() for row in rows]
+        return "\n".join(lines + notes)
 
     def _repr_html_(self) -> str:
+        if not self:
+            return f"<p>{_NO_CALLS}</p>"
+
         def html_row(tag: str, row: tuple[str, ...]) -> str:
-            cells = (f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row)
+            cells = (
+                f'<{tag} style="text-align:{alignment}">{escape(cell)}</{tag}>'
+                for cell, alignment in zip(row, _ALIGNMENTS, strict=True)
+            )
             return f"<tr>{''.join(cells)}</tr>"
 
-        headings, *rows = self._table()
+        (headings, *rows), notes = self._table()
         body = "".join(html_row("td", row) for row in rows)
-        return f"<table><thead>{html_row('th', headings)}</thead><tbody>{body}</tbody></table>"
+        return (
+            f'<table cellpadding="4" style="white-space:nowrap">'
+            f"<thead>{html_row('th', headings)}</thead><tbody>{body}</tbody></table>"
+        ) + "".join(f"<p>{escape(note)}</p>" for note in notes)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
-    def _table(self) -> list[tuple[str, ...]]:
-        columns = None if any(entry.reason for entry in self) else -1
-        return [row[:columns] for row in (_HEADINGS, *map(_cells, self))]
+    def _table(self) -> tuple[list[tuple[str, ...]], list[str]]:
+        reasons = dict.fromkeys(entry.reason for entry in self if entry.reason)
+        marks = {reason: f"[{number}]" for number, reason in enumerate(reasons, 1)}
+        rows = [_cells(entry, marks[entry.reason] if entry.reason else "") for entry in self]
+        return [_HEADINGS, *rows], [f"{mark} {reason}" for reason, mark in marks.items()]
 
 
 def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = None) -> Explanation:
     """Traces `fn(*args)`, runs nothing, and lists its kernel calls, those of gradients included.
 
     Arguments may be `jax.ShapeDtypeStruct`s. `device` is a `jax_ops.tiling.Profile` or the name of
-    one: "cpu", "h100", "tpu-v5e", "tpu-v6e" or "ascend950". It defaults to the present device. A call
-    is listed even if its result is unused, and the compiler will drop it.
+    one: "cpu", "h100", "tpu-v5e", "tpu-v6e" or "ascend950". It defaults to the present device. A
+    call in a loop is listed once. One whose result is unused is listed, though it will not run.
 
     Operands are taken as unsharded. Where the compiler shards a program over several devices (Auto
     axes), XLA runs in place of the kernels listed here, and a named implementation raises. To keep
@@ -56,6 +79,10 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     >>> entry.operator, entry.implementation, entry.plan.strategy
     ('euclidean_norm', 'pallas', 'grouped')
     """
+    if not callable(fn):
+        raise TypeError(
+            f"explain: fn must be a function, as in explain(relu, x), got {type(fn).__name__}"
+        )
     if device is None:
         profile = profile_for(default_platform())
     elif isinstance(device, Profile):
@@ -79,10 +106,10 @@ def _kernel_calls(jaxpr: Jaxpr) -> Iterator[tuple[Kernel, Types]]:
             yield from _kernel_calls(inner)
 
 
-def _cells(entry: Choice) -> tuple[str, ...]:
+def _cells(entry: Choice, footnote: str) -> tuple[str, ...]:
     tiling = ("",) * 6
     if plan := entry.plan:
         shape, tile = ("x".join(map(str, sizes)) for sizes in (plan.shape, plan.tile))
         scratch = f"{plan.scratch_bytes / 1024:.1f} KiB"
         tiling = (plan.strategy, shape, tile, f"{plan.tiles:,}", str(plan.cores), scratch)
-    return (entry.operator, entry.implementation, *tiling, entry.reason or "")
+    return (entry.operator, f"{entry.implementation} {footnote}".rstrip(), *tiling)

@@ -1,8 +1,6 @@
 """The MNI152 brain template and its tissue maps, which ship inside nilearn.
 
-ICBM 152 Nonlinear Symmetric 2009a, copyright Louis Collins, McConnell Brain Imaging Centre,
-Montreal Neurological Institute, McGill University. See Fonov et al., NeuroImage 47, S102 (2009),
-and NeuroImage 54, 313 (2011).
+They are the Montreal Neurological Institute's (ICBM152 2009; Fonov et al., 2009 and 2011).
 """
 
 from dataclasses import dataclass
