@@ -15,11 +15,15 @@ from .sharding import made_to_agree
 
 
 def apply(kernel: Kernel, *operands: Array) -> Arrays:
-    """Calls a kernel as an operator: a `custom_vjp`, inside a `custom_jvp` that adds forward mode."""
-    agreeing = made_to_agree(kernel.signature, operands)
-    operator = jax.custom_jvp(lambda *operands: _with_vjp(kernel, operands)(*operands))
+    """Calls a kernel as an operator: a `custom_vjp`, in a `custom_jvp` that adds forward mode."""
+
+    @jax.custom_jvp
+    def operator(*operands: Array) -> Arrays:
+        # JAX can't transpose a `custom_vjp`, so a linear kernel meets it only when differentiated.
+        return (kernel.bind if kernel.linear else _with_vjp(kernel, operands))(*operands)
+
     operator.defjvp(partial(_push_forward, kernel, SymbolicZero), symbolic_zeros=True)
-    return operator(*agreeing)
+    return operator(*made_to_agree(kernel.signature, operands))
 
 
 def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tuple[Arrays, Any]:

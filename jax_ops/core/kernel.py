@@ -31,8 +31,8 @@ class Kernel(ABC):
     route: Route
 
     primitive: ClassVar[Primitive]
-    broadcasts: ClassVar[bool] = False
-    """Whether a batch axis of length 1 stands for any length."""
+    elementwise: ClassVar[bool] = False
+    """Whether any axis can be a batch axis, and one of length 1 stands for any length."""
     linear: ClassVar[bool] = False
     """Whether it is linear in its first operand and flat in the others, which are its residuals."""
 

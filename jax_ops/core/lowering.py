@@ -12,7 +12,7 @@ from .backends import Backend
 from .choice import Choice, choose
 from .devices import profile_for
 from .kernel import Arrays, Kernel
-from .sharding import mesh_of, on_each_shard
+from .sharding import mapped_axes, mesh_of, on_each_shard
 
 
 def lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, kernel: Kernel) -> Any:
@@ -30,7 +30,7 @@ def _implement(
     platform: str, context: mlir.LoweringRuleContext, kernel: Kernel
 ) -> Callable[..., Arrays]:
     types = context.avals_in
-    if mesh_of(types).explicit_axes:
+    if mapped_axes(mesh_of(types)):
         return on_each_shard(kernel.on_shard, kernel.signature(types), types)
     partitioned = _compiler_partitions(context.module_context.axis_context)
     choice = choose(kernel, types, profile_for(platform), partitioned)

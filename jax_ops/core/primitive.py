@@ -64,10 +64,14 @@ def _batch(
         results = kernel.bind(*operands)
         return results, [None] * len(results)
 
-    def batch_first(operand: Array, axis: int | None) -> Array:
-        if axis is None and kernel.broadcasts:
-            return jnp.expand_dims(operand, 0)
-        return batching.bdim_at_front(operand, axis, mapped.size, mapped.explicit_mesh_axis)
+    batch_axis = next(axis for axis in axes if axis is not None) if kernel.elementwise else 0
 
-    results = kernel.bind(*map(batch_first, operands, axes))
-    return results, [0] * len(results)
+    def batched(operand: Array, axis: int | None) -> Array:
+        if axis is not None:
+            return jnp.moveaxis(operand, axis, batch_axis)
+        if kernel.elementwise:
+            return jnp.expand_dims(operand, batch_axis)
+        return batching.bdim_at_front(operand, None, mapped.size, mapped.explicit_mesh_axis)
+
+    results = kernel.bind(*map(batched, operands, axes))
+    return results, [batch_axis] * len(results)

@@ -22,12 +22,15 @@ def mesh_of(types: Iterable[ShapedArray]) -> AbstractMesh:
 def find_splits(signature: Signature, types: Sequence[ShapedArray]) -> Splits:
     """Where operands disagree, the earlier one has its way."""
     splits: Splits = {}
+    shared = signature.shared_labels()
     for labels, type_ in zip(signature.operands, types, strict=True):
-        for label, entry in zip(labels, type_.sharding.spec, strict=True):
+        for label, entry in zip(labels, type_.sharding.spec.partitions, strict=True):
             if label is None or entry is None or label in splits:
                 continue
             axes = entry if isinstance(entry, tuple) else (entry,)
-            if not set(axes) & set(splitting(splits, splits)):
+            # Operands that each reduce an axis of their own can all split it over one mesh axis.
+            rivals = splits if label in shared else shared
+            if set(axes).isdisjoint(splitting(splits, rivals)):
                 splits[label] = axes
     return splits
 
@@ -49,6 +52,9 @@ def made_to_agree(
     mesh = mesh_of(types)
     if mesh.empty:
         return operands
+    for type_ in types:
+        if type_.manual_axis_type.unreduced or type_.manual_axis_type.reduced:
+            raise NotImplementedError(f"jax_ops takes no reduced or unreduced shards, got {type_}")
     signature = describe(types)
     splits = find_splits(signature, types)
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
@@ -76,17 +82,23 @@ def result_types(signature: Signature, types: Sequence[ShapedArray]) -> list[Sha
     ]
 
 
+def mapped_axes(mesh: AbstractMesh) -> MeshAxes:
+    """The Explicit axes, and the Auto ones if they split nothing: a TPU kernel tolerates none."""
+    idle = mesh.size > 1 and all(mesh.shape[axis] == 1 for axis in mesh.auto_axes)
+    return (*mesh.explicit_axes, *(mesh.auto_axes if idle else ()))
+
+
 def on_each_shard(
     function: Callable[[Splits, Sequence[Array]], Sequence[Array]],
     signature: Signature,
     types: Sequence[ShapedArray],
 ) -> Callable[..., Sequence[Array]]:
-    """Maps `function` over the mesh's Explicit axes."""
+    """Maps `function` over the mesh's `mapped_axes`."""
     mesh, splits = mesh_of(types), find_splits(signature, types)
     return jax.shard_map(
         lambda *shards: tuple(function(splits, shards)),
         mesh=mesh,
-        axis_names=frozenset(mesh.explicit_axes),
+        axis_names=frozenset(mapped_axes(mesh)),
         in_specs=tuple(_spec(splits, labels) for labels in signature.operands),
         out_specs=tuple(_spec(splits, result.labels) for result in signature.results),
         check_vma=False,

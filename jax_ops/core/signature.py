@@ -1,6 +1,8 @@
 """How the axes of a kernel's operands and results correspond."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,11 @@ class Signature(NamedTuple):
 
     operands: Sequence[Labels]
     results: Sequence[Result]
+
+    def shared_labels(self) -> set[Hashable]:
+        """Those that more than one array has."""
+        counts = Counter(chain(*self.operands, *(result.labels for result in self.results)))
+        return {label for label, count in counts.items() if count > 1}
 
 
 def numbered(name: str, count: int) -> Labels:

@@ -39,7 +39,7 @@ class _Gate(Kernel):
     """In the dtype in which x is compared."""
     fill: Constant
 
-    broadcasts = True
+    elementwise = True
 
     def signature(self, types: Types) -> Signature:
         shape = jnp.broadcast_shapes(*(type_.shape for type_ in types))

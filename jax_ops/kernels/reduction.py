@@ -83,7 +83,7 @@ class L2Loss(_SumOfSquares):
         wide = numerics.sum_dtype(self.dtype, *(type_.dtype for type_ in types))
         cotangent = cotangents[0].astype(wide)
         return [
-            (jnp.expand_dims(cotangent, axes) * x.astype(wide)).astype(x.dtype)
+            lax.mul(_over(axes, cotangent), x.astype(wide)).astype(x.dtype)
             for x, axes in zip(residuals, self.axes, strict=True)
         ]
 
@@ -103,14 +103,14 @@ class Norm(_SumOfSquares):
         scale = lax.stop_gradient(scale)
         # The inner `where` keeps every higher derivative finite at a norm of zero.
         root = jnp.sqrt(jnp.where(total == 0, 1, total))
-        of_norm = jnp.where(total == 0, 0, cotangents[0].astype(total.dtype))
+        length = jnp.where(total == 0, 0, cotangents[0].astype(total.dtype))
+        for of_total in cotangents[1:2]:
+            length += of_total * root * (2 * scale)
 
         def pull_back(x: Array, axes: tuple[int, ...]) -> Array:
-            scaled = x.astype(total.dtype) * jnp.expand_dims(scale, axes)
-            gradient = jnp.expand_dims(of_norm, axes) * (scaled / jnp.expand_dims(root, axes))
-            for of_total in cotangents[1:2]:
-                gradient += jnp.expand_dims(2 * scale * of_total, axes) * scaled
-            return gradient.astype(x.dtype)
+            scaled = lax.mul(x.astype(total.dtype), _over(axes, scale))
+            direction = lax.div(scaled, _over(axes, root))
+            return lax.mul(_over(axes, length), direction).astype(x.dtype)
 
         return list(map(pull_back, operands, self.axes))
 
@@ -136,3 +136,8 @@ class ScaledNorm(Norm):
 
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return [*super()._from_sums(total, scale), total, scale]
+
+
+def _over(axes: tuple[int, ...], reduced: Array) -> Array:
+    """Broadcastable against the operand. A scalar already is, which saves a step for each leaf."""
+    return jnp.expand_dims(reduced, axes) if reduced.ndim else reduced
