@@ -6,16 +6,14 @@ serve the call; or "native", "pallas" or "xla", which raise NotImplementedError 
 
 from .elementwise import relu, threshold, threshold_grad
 from .explanation import explain
-from .pooling import (
+from .pooling import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
+from .pooling_1d_2d import (
     max_pool1d,
     max_pool1d_grad_with_argmax,
     max_pool1d_with_argmax,
     max_pool2d,
     max_pool2d_grad_with_argmax,
     max_pool2d_with_argmax,
-    max_pool3d,
-    max_pool3d_grad_with_argmax,
-    max_pool3d_with_argmax,
 )
 from .reduction import euclidean_norm, l2_loss
 from .scatter import scatter_nd_max, scatter_nd_min

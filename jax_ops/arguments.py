@@ -1,8 +1,9 @@
 """Checks and converts the arguments of the public functions."""
 
 import math
+import sys
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -76,11 +77,10 @@ class Check(NamedTuple):
     def exactly(self, argument: str, value: int | float, dtype: np.dtype) -> np.ndarray:
         """Rounds to a float dtype; any other must hold the value as it is."""
         if jnp.issubdtype(dtype, jnp.inexact):
-            huge = isinstance(value, int) and value.bit_length() > 1023
+            if abs(value) > sys.float_info.max:  # `float` refuses such an integer.
+                value = math.inf if value > 0 else -math.inf
             with np.errstate(over="ignore"):
-                return np.array(
-                    (math.inf if value > 0 else -math.inf) if huge else float(value), dtype
-                )
+                return np.array(float(value), dtype)
         if dtype not in (*INTEGERS, np.dtype(bool)):
             raise TypeError(self.error(f"the dtype that {argument} takes", "a usual one", dtype))
         low, high = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -99,7 +99,7 @@ class Check(NamedTuple):
 
     def integer(self, argument: str, value: Any) -> int:
         if type(value) is int or jax.export.is_symbolic_dim(value):
-            return value
+            return cast(int, value)
         static = self._static(argument, value)
         if isinstance(static, bool) or not isinstance(static, Integral):
             raise TypeError(self.error(argument, "an integer", repr(value)))
@@ -197,11 +197,9 @@ def surely_differ(a: int, b: int) -> bool:
 def _is_scalar_for(array: Array, dtype: np.dtype) -> bool:
     if array.ndim or not jax.typeof(array).weak_type:
         return False
-    return (
-        (dtype in FLOATS
-        and array.dtype.kind != "c")
-        or (dtype in INTEGERS and array.dtype in INTEGERS)
-    )
+    if dtype in FLOATS:
+        return array.dtype.kind != "c"
+    return dtype in INTEGERS and array.dtype in INTEGERS
 
 
 def _one_of(dtypes: tuple[np.dtype, ...]) -> str:

@@ -85,6 +85,7 @@ def _threshold_grad(grad: Array, x: Array, threshold: Number, route: Route) -> A
             )
     rank = max(grad.ndim, x.ndim)
     grad, x = (jnp.expand_dims(a, range(rank - a.ndim)) for a in (grad, x))
+    check.allocatable("grad and x", jnp.broadcast_shapes(grad.shape, x.shape))
     limit = _limit(threshold.value, x.dtype)
     if limit is None:
         return jnp.broadcast_arrays(grad, x)[0]

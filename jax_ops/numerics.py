@@ -31,7 +31,8 @@ def identity(mode: Extreme, dtype: DTypeLike) -> np.ndarray:
         return np.array(mode == "min")
     if jnp.issubdtype(dtype, jnp.floating):
         return np.array(-np.inf if mode == "max" else np.inf, dtype)
-    return np.array(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max, dtype)
+    bounds = jnp.iinfo(dtype)
+    return np.array(bounds.min if mode == "max" else bounds.max, dtype)
 
 
 # A sum of squares is held as (sum, scale), where sum = Σ (x · scale)², and the scale is the one of

@@ -1,4 +1,4 @@
-"""Max pooling in one, two and three dimensions, with argmax and its gradient."""
+"""Max pooling in three dimensions, with argmax and its gradient."""
 
 from functools import partial
 
@@ -31,9 +31,9 @@ def max_pool3d(
     """The maximum of each window of a volume.
 
     `x` is a float array in `data_format`, "NCDHW" or "NDHWC", with or without N. Each window
-    attribute is an integer, or has one entry or three. `stride` defaults to `kernel_size`. `padding`
-    is at most half of `kernel_size`, or is "VALID" or "SAME". `ceil_mode` keeps a last window that
-    overhangs the input. NaN beats everything. The gradient goes to the first maximum.
+    attribute is an integer, or has one entry or three. `stride` defaults to `kernel_size`.
+    `padding` is at most half of `kernel_size`, or is "VALID" or "SAME". `ceil_mode` keeps a last
+    window that overhangs the input. NaN beats everything. The gradient goes to the first maximum.
 
     >>> x = jnp.arange(16.0).reshape(1, 1, 2, 2, 4)
     >>> max_pool3d(x, 2)
@@ -42,7 +42,7 @@ def max_pool3d(
     pooling = parse_pooling(
         "max_pool3d", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
     )
-    return _pool(pooling, x, None, implementation)[0]
+    return pool(pooling, x, None, implementation)[0]
 
 
 def max_pool3d_with_argmax(
@@ -71,7 +71,7 @@ def max_pool3d_with_argmax(
     pooling = parse_pooling(
         "max_pool3d_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
     )
-    return _pool_with_argmax(pooling, x, index_dtype, implementation)
+    return pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
 def max_pool3d_grad_with_argmax(
@@ -89,186 +89,23 @@ def max_pool3d_grad_with_argmax(
 ) -> Array:
     """Zeros like `x`, with each `grad` added at its `argmax`. Follows MaxPool3DGradWithArgmax.
 
-    Only the shape and dtype of `x` are used. `grad` and `argmax` have the shape of the pool's result.
-    An argmax outside the volume is dropped; one outside its own window may be added or dropped.
+    Only the shape and dtype of `x` are used. `grad` and `argmax` have the shape of the pool's
+    result. An argmax outside the volume is dropped; one outside its own window may be added or
+    dropped.
 
     >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
     >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
     >>> max_pool3d_grad_with_argmax(x, jnp.ones_like(y), argmax, (1, 1, 3), stride=1).ravel()
     Array([0., 2., 0., 1., 0.], dtype=float32)
     """
+    operator = "max_pool3d_grad_with_argmax"
     pooling = parse_pooling(
-        "max_pool3d_grad_with_argmax",
-        3,
-        data_format,
-        kernel_size,
-        stride,
-        padding,
-        dilation,
-        ceil_mode,
+        operator, 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
     )
-    return _pool_grad(pooling, x, grad, argmax, implementation)
+    return pool_grad(pooling, x, grad, argmax, implementation)
 
 
-def max_pool2d(
-    x: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCHW",
-    implementation: Implementation = None,
-) -> Array:
-    """`max_pool3d` for images, in "NCHW" or "NHWC".
-
-    >>> max_pool2d(jnp.arange(9.0).reshape(1, 3, 3), 2, ceil_mode=True)
-    Array([[[4., 5.],
-            [7., 8.]]], dtype=float32)
-    """
-    pooling = parse_pooling(
-        "max_pool2d", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
-    )
-    return _pool(pooling, x, None, implementation)[0]
-
-
-def max_pool2d_with_argmax(
-    x: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCHW",
-    index_dtype: DTypeLike = jnp.int32,
-    implementation: Implementation = None,
-) -> tuple[Array, Array]:
-    """`max_pool3d_with_argmax` for images. argmax is `h * W + w`.
-
-    >>> y, argmax = max_pool2d_with_argmax(jnp.array([[[1.0, 2.0], [9.0, 3.0]]]), 2)
-    >>> print(y, argmax)
-    [[[9.]]] [[[2]]]
-    """
-    pooling = parse_pooling(
-        "max_pool2d_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
-    )
-    return _pool_with_argmax(pooling, x, index_dtype, implementation)
-
-
-def max_pool2d_grad_with_argmax(
-    x: ArrayLike,
-    grad: ArrayLike,
-    argmax: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCHW",
-    implementation: Implementation = None,
-) -> Array:
-    """`max_pool3d_grad_with_argmax` for images.
-
-    >>> x, grad, argmax = jnp.zeros((1, 2, 2)), jnp.array([[[7.0]]]), jnp.array([[[2]]])
-    >>> max_pool2d_grad_with_argmax(x, grad, argmax, 2)
-    Array([[[0., 0.],
-            [7., 0.]]], dtype=float32)
-    """
-    pooling = parse_pooling(
-        "max_pool2d_grad_with_argmax",
-        2,
-        data_format,
-        kernel_size,
-        stride,
-        padding,
-        dilation,
-        ceil_mode,
-    )
-    return _pool_grad(pooling, x, grad, argmax, implementation)
-
-
-def max_pool1d(
-    x: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCW",
-    implementation: Implementation = None,
-) -> Array:
-    """`max_pool3d` for sequences, in "NCW" or "NWC".
-
-    >>> max_pool1d(jnp.array([[1.0, 9.0, 2.0, 8.0]]), 2, stride=1, dilation=2)
-    Array([[2., 9.]], dtype=float32)
-    """
-    pooling = parse_pooling(
-        "max_pool1d", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
-    )
-    return _pool(pooling, x, None, implementation)[0]
-
-
-def max_pool1d_with_argmax(
-    x: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCW",
-    index_dtype: DTypeLike = jnp.int32,
-    implementation: Implementation = None,
-) -> tuple[Array, Array]:
-    """`max_pool3d_with_argmax` for sequences. argmax is the position along W.
-
-    >>> y, argmax = max_pool1d_with_argmax(jnp.array([[1.0, 9.0, 8.0, 2.0]]), 2)
-    >>> print(y, argmax)
-    [[9. 8.]] [[1 2]]
-    """
-    pooling = parse_pooling(
-        "max_pool1d_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
-    )
-    return _pool_with_argmax(pooling, x, index_dtype, implementation)
-
-
-def max_pool1d_grad_with_argmax(
-    x: ArrayLike,
-    grad: ArrayLike,
-    argmax: ArrayLike,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCW",
-    implementation: Implementation = None,
-) -> Array:
-    """`max_pool3d_grad_with_argmax` for sequences.
-
-    >>> x, grad, argmax = jnp.zeros((1, 4)), jnp.array([[5.0, 7.0]]), jnp.array([[1, 2]])
-    >>> max_pool1d_grad_with_argmax(x, grad, argmax, 2)
-    Array([[0., 5., 7., 0.]], dtype=float32)
-    """
-    pooling = parse_pooling(
-        "max_pool1d_grad_with_argmax",
-        1,
-        data_format,
-        kernel_size,
-        stride,
-        padding,
-        dilation,
-        ceil_mode,
-    )
-    return _pool_grad(pooling, x, grad, argmax, implementation)
-
-
-def _pool(
+def pool(
     pooling: Pooling, x: ArrayLike, index_dtype: np.dtype | None, implementation: Implementation
 ) -> list[Array]:
     check = pooling.check
@@ -276,15 +113,15 @@ def _pool(
     return _traced_pool(check.array("x", x), pooling, index_dtype, route)
 
 
-def _pool_with_argmax(
+def pool_with_argmax(
     pooling: Pooling, x: ArrayLike, index_dtype: DTypeLike, implementation: Implementation
 ) -> tuple[Array, Array]:
     index_dtype = pooling.check.dtype("index_dtype", index_dtype, _INDEX_DTYPES)
-    y, argmax = _pool(pooling, x, index_dtype, implementation)
+    y, argmax = pool(pooling, x, index_dtype, implementation)
     return y, argmax
 
 
-def _pool_grad(
+def pool_grad(
     pooling: Pooling,
     x: ArrayLike,
     grad: ArrayLike,

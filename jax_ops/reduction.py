@@ -44,10 +44,10 @@ def euclidean_norm(
     *,
     implementation: Implementation = None,
 ) -> Array:
-    """`sqrt(sum(x * x))` over `axis`, with no overflow or underflow on the way. Follows EuclideanNorm.
+    """`sqrt(sum(x * x))` over `axis`, whatever the squares' range. Follows EuclideanNorm.
 
-    None **and an empty sequence** reduce all axes. `x` is a float or int32 array, and the result has
-    its dtype; int32 is truncated and saturated. The gradient is 0 where the norm is 0.
+    None **and an empty sequence** reduce all axes. `x` is a float or int32 array, and the result
+    has its dtype; int32 is truncated and saturated. The gradient is 0 where the norm is 0.
 
     >>> euclidean_norm(jnp.array([[3.0, 4.0], [3e20, 4e20]]), axis=1)
     Array([5.e+00, 5.e+20], dtype=float32)

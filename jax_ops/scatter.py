@@ -25,12 +25,12 @@ def scatter_nd_max(
     use_locking: bool = False,
     implementation: Implementation = None,
 ) -> Array:
-    """`ref`, with `ref[indices[k]] = max(ref[indices[k]], updates[k])` for all k. Follows ScatterNdMax.
+    """`ref`, with each `ref[indices[k]]` raised to at least `updates[k]`. Follows ScatterNdMax.
 
-    The last axis of `indices` holds K coordinates, and `updates` has the shape
-    `indices.shape[:-1] + ref.shape[K:]`. An index with a coordinate that is negative or past its axis
-    is dropped. NaN propagates. A donated `ref` is updated in place. The gradient is shared evenly
-    among all that equal the result. `use_locking` changes nothing: no update is ever lost.
+    The last axis of `indices` holds K coordinates, and `updates` has the shape `indices.shape[:-1]
+    + ref.shape[K:]`. An index with a coordinate that is negative or past its axis is dropped. NaN
+    propagates. A donated `ref` is updated in place. The gradient is shared evenly among all that
+    equal the result. `use_locking` changes nothing: no update is ever lost.
 
     >>> scatter_nd_max(jnp.zeros(2), jnp.array([[0], [2], [-1]]), jnp.array([7.0, 9.0, 8.0]))
     Array([7., 0.], dtype=float32)
@@ -80,6 +80,8 @@ def _traced_scatter(
     if indices.ndim < 2:
         wanted = "of rank 2 or more (for indices along one axis, pass indices[:, None])"
         raise ValueError(check.error("indices", wanted, f"shape {indices.shape}"))
+    if not ref.ndim:
+        raise ValueError(check.error("ref", "of rank 1 or more", "shape ()"))
     depth = indices.shape[-1]
     if jax.export.is_symbolic_dim(depth) or not 1 <= depth <= ref.ndim:
         wanted = f"from 1 to {ref.ndim}, the rank of ref"
@@ -96,6 +98,6 @@ def wide_enough(check: Check, argument: str, indices: Array, bounds: tuple[int, 
     """XLA reads indices as signed, so uint32 can't reach the far half of a very long axis."""
     if indices.dtype != np.uint32 or not any(surely_less(2**31, bound) for bound in bounds):
         return indices
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise ValueError(check.error(argument, f"int64, with x64 on, for axes {bounds}", "uint32"))
     return indices.astype(np.int64)

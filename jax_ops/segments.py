@@ -28,9 +28,9 @@ def segment_max(
 ) -> Array:
     """The maximum of the rows of `data` that have each id, in any order.
 
-    An id outside `range(num_segments)` is dropped. An empty segment gets the scalar `fill_value`, by
-    default -inf or the lowest integer; the fill never competes with data. NaN propagates, and the
-    gradient is shared evenly among ties.
+    An id outside `range(num_segments)` is dropped. An empty segment gets the scalar `fill_value`,
+    by default -inf or the lowest integer; the fill never competes with data. NaN propagates, and
+    the gradient is shared evenly among ties.
 
     >>> segment_max(jnp.array([-1.0, -3.0, 2.0]), jnp.array([0, 0, 2]), 3, fill_value=0)
     Array([-1.,  0.,  2.], dtype=float32)

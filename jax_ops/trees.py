@@ -47,13 +47,14 @@ def clip_by_global_norm(
 ) -> tuple[Tree, Array]:
     """Scales the leaves down, if need be, to a `global_norm` of `max_norm`.
 
-    Returns the tree, each leaf in its own dtype, and its norm before clipping. `max_norm` is a scalar
-    of at least 0, and may be traced; a traced one that is negative or NaN turns the leaves to NaN.
+    Returns the tree, each leaf in its own dtype, and its norm before clipping. `max_norm` is a
+    scalar of at least 0, and may be traced; a traced one that is negative or NaN turns the leaves
+    to NaN.
 
     >>> clip_by_global_norm({"w": jnp.array([6.0, 8.0])}, 5.0)
     ({'w': Array([3., 4.], dtype=float32)}, Array(10., dtype=float32))
     """
-    limit = _CLIP.array("max_norm", max_norm)
+    limit = _CLIP.scalar_like("max_norm", max_norm, float)
     if not isinstance(limit, jax.Array) and not limit.ndim and not limit.real >= 0:
         raise ValueError(_CLIP.error("max_norm", "at least 0", max_norm))
     return _traced_clip(_as_arrays(_CLIP, tree), limit, as_route(_CLIP.operator, implementation))
@@ -85,7 +86,8 @@ def _traced_clip(tree: Tree, max_norm: Array, route: Route) -> tuple[Tree, Array
     _CLIP.has_shape("max_norm", max_norm, (), "a scalar")
     norm, total, scale = _traced_reduce(tree, ScaledNorm, route, _CLIP)
     max_norm = max_norm.astype(norm.dtype)
-    max_norm = jnp.where(max_norm < 0, jnp.nan, max_norm)
+    valid = (max_norm >= 0).astype(norm.dtype)
+    max_norm = max_norm * valid / valid  # A NaN constant would alarm `jax_debug_nans`.
     within = norm <= max_norm
     # The ratio max_norm / norm may be out of range where the clipped leaves are not.
     scale = jnp.where(within, 1, jax.lax.stop_gradient(scale))

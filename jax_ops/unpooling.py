@@ -32,8 +32,8 @@ def max_unpool3d(
 
     Of equal indices the last wins, and only the winner gets a gradient. An index outside the output
     is dropped. `output_size` is the spatial shape, by default `(n - 1) * stride - 2 * padding +
-    kernel_size`. Pass that of the pool's input if the pool left some of it out, or used `ceil_mode`,
-    dilation or "SAME".
+    kernel_size`. Pass that of the pool's input if the pool left some of it out, or used
+    `ceil_mode`, dilation or "SAME".
 
     >>> y, argmax = max_pool3d_with_argmax(jnp.arange(8.0).reshape(1, 2, 2, 2), 2)
     >>> max_unpool3d(y, argmax, 2).ravel()
@@ -143,7 +143,14 @@ def _unpool_volume(
     """Finds the last writer of each element, and takes its value."""
     dtype = narrowest_index(operator, jax.core.max_dim(y.size, prod(sizes)))
     nobody = jnp.full(prod(sizes), -1, dtype)
-    indices = argmax.reshape(-1, 1).astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
+    indices = _reshaped(argmax, (y.size, 1))
+    indices = indices.astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
     (writers,) = apply(Scatter(route, 1, "max"), nobody, indices, lax.iota(dtype, y.size))
-    values = y.ravel().at[writers].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-    return values.reshape(sizes)
+    written = _reshaped(y, (y.size,)).at[writers]
+    return _reshaped(written.get(mode="fill", fill_value=0, wrap_negative_indices=False), sizes)
+
+
+def _reshaped(volume: Array, shape: tuple[int, ...]) -> Array:
+    """Whole on each device. On Explicit axes, JAX can't always infer a reshape's sharding."""
+    whole = jax.typeof(volume).sharding.update(spec=jax.P())
+    return lax.reshape(volume, shape, out_sharding=whole if whole.mesh.explicit_axes else None)

@@ -1,6 +1,7 @@
 """Max pooling of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array, lax
 
 from ..numerics import extreme, identity, sum_dtype
 from ..tiling.window import Window
+from .indexing import gather_or_zero
 
 
 def pool(
@@ -30,12 +32,16 @@ def pool(
     }
     lowest = identity("max", x.dtype)
     if index_dtype is None:
-        return [lax.reduce_window(x, lowest, lambda a, b: extreme("max", a, b), **geometry)]
-    volume = x.shape[first : first + 3]
-    places = lax.iota(index_dtype, prod(volume)).reshape(volume)
-    places = lax.broadcast_in_dim(places, x.shape, range(first, first + 3))
-    nothing = (lowest, np.array(-1, index_dtype))
-    return list(lax.reduce_window((x, places), nothing, _winner, **geometry))
+        results = [lax.reduce_window(x, lowest, partial(extreme, "max"), **geometry)]
+    else:
+        volume = x.shape[first : first + 3]
+        places = lax.iota(index_dtype, prod(volume)).reshape(volume)
+        places = lax.broadcast_in_dim(places, x.shape, range(first, first + 3))
+        nothing = (lowest, np.array(-1, index_dtype))
+        results = lax.reduce_window((x, places), nothing, _winner, **geometry)
+    # A trimmed window may fit the input more often than the one that was asked for.
+    wanted = tuple(per_axis(lambda w: slice(w.outputs), slice(None)))
+    return [result[wanted] for result in results]
 
 
 def _padding(window: Window) -> tuple[int, int]:
@@ -74,7 +80,7 @@ def take_at_argmax(x: Array, argmax: Array, *, channels_last: bool) -> Array:
     first = x.ndim - 3 - channels_last
     flat = lax.collapse(x, first, first + 3)
     numbers = lax.GatherDimensionNumbers((), (first,), (first,), *_batching(first, channels_last))
-    return lax.gather(flat, argmax[..., None], numbers, (1,) * flat.ndim, mode="fill", fill_value=0)
+    return gather_or_zero(flat, argmax[..., None], numbers, (1,) * flat.ndim)
 
 
 def _batching(first: int, channels_last: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -10,7 +10,7 @@ from ..numerics import Finish, finished, pick_scale, scales, sum_dtype
 def sum_squares(
     *operands: Array, axes: tuple[tuple[int, ...], ...], finish: Finish, dtype: np.dtype
 ) -> list[Array]:
-    """Sums at all three scales: no sum waits for another, so they can share a pass or a collective."""
+    """Sums at all three scales. None waits for another, so they can share a pass or collective."""
     wide = sum_dtype(dtype, *(x.dtype for x in operands))
 
     def at_scale(scale: float) -> Array:

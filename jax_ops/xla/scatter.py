@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..numerics import Extreme, sum_dtype
+from .indexing import gather_or_zero
 
 
 def scatter(ref: Array, indices: Array, updates: Array, *, batch_rank: int, mode: Extreme) -> Array:
@@ -71,7 +72,7 @@ def _gather(ref: Array, indices: Array, batch_rank: int) -> Array:
     numbers = lax.GatherDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
     first_column = batch_rank + indices.shape[-1]
     sizes = (1,) * first_column + ref.shape[first_column:]
-    return lax.gather(ref, _signed(indices), numbers, sizes, mode="fill", fill_value=0)
+    return gather_or_zero(ref, _signed(indices), numbers, sizes)
 
 
 def _dimension_numbers(ref: Array, indices: Array, batch_rank: int) -> list[tuple[int, ...]]:

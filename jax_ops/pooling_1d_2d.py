@@ -1,0 +1,155 @@
+"""Max pooling of images and sequences, as volumes with axes of length 1."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from .core.route import Implementation
+from .pool_shapes import Sizes, parse_pooling
+from .pooling import pool, pool_grad, pool_with_argmax
+
+
+def max_pool2d(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d` for images, in "NCHW" or "NHWC".
+
+    >>> max_pool2d(jnp.arange(9.0).reshape(1, 3, 3), 2, ceil_mode=True)
+    Array([[[4., 5.],
+            [7., 8.]]], dtype=float32)
+    """
+    pooling = parse_pooling(
+        "max_pool2d", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    return pool(pooling, x, None, implementation)[0]
+
+
+def max_pool2d_with_argmax(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+    index_dtype: DTypeLike = jnp.int32,
+    implementation: Implementation = None,
+) -> tuple[Array, Array]:
+    """`max_pool3d_with_argmax` for images. argmax is `h * W + w`.
+
+    >>> y, argmax = max_pool2d_with_argmax(jnp.array([[[1.0, 2.0], [9.0, 3.0]]]), 2)
+    >>> print(y, argmax)
+    [[[9.]]] [[[2]]]
+    """
+    pooling = parse_pooling(
+        "max_pool2d_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    return pool_with_argmax(pooling, x, index_dtype, implementation)
+
+
+def max_pool2d_grad_with_argmax(
+    x: ArrayLike,
+    grad: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d_grad_with_argmax` for images.
+
+    >>> x, grad, argmax = jnp.zeros((1, 2, 2)), jnp.array([[[7.0]]]), jnp.array([[[2]]])
+    >>> max_pool2d_grad_with_argmax(x, grad, argmax, 2)
+    Array([[[0., 0.],
+            [7., 0.]]], dtype=float32)
+    """
+    operator = "max_pool2d_grad_with_argmax"
+    pooling = parse_pooling(
+        operator, 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    return pool_grad(pooling, x, grad, argmax, implementation)
+
+
+def max_pool1d(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d` for sequences, in "NCW" or "NWC".
+
+    >>> max_pool1d(jnp.array([[1.0, 9.0, 2.0, 8.0]]), 2, stride=1, dilation=2)
+    Array([[2., 9.]], dtype=float32)
+    """
+    pooling = parse_pooling(
+        "max_pool1d", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    return pool(pooling, x, None, implementation)[0]
+
+
+def max_pool1d_with_argmax(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+    index_dtype: DTypeLike = jnp.int32,
+    implementation: Implementation = None,
+) -> tuple[Array, Array]:
+    """`max_pool3d_with_argmax` for sequences. argmax is the position along W.
+
+    >>> y, argmax = max_pool1d_with_argmax(jnp.array([[1.0, 9.0, 8.0, 2.0]]), 2)
+    >>> print(y, argmax)
+    [[9. 8.]] [[1 2]]
+    """
+    pooling = parse_pooling(
+        "max_pool1d_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    return pool_with_argmax(pooling, x, index_dtype, implementation)
+
+
+def max_pool1d_grad_with_argmax(
+    x: ArrayLike,
+    grad: ArrayLike,
+    argmax: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+    implementation: Implementation = None,
+) -> Array:
+    """`max_pool3d_grad_with_argmax` for sequences.
+
+    >>> x, grad, argmax = jnp.zeros((1, 4)), jnp.array([[5.0, 7.0]]), jnp.array([[1, 2]])
+    >>> max_pool1d_grad_with_argmax(x, grad, argmax, 2)
+    Array([[0., 5., 7., 0.]], dtype=float32)
+    """
+    operator = "max_pool1d_grad_with_argmax"
+    pooling = parse_pooling(
+        operator, 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    return pool_grad(pooling, x, grad, argmax, implementation)
