@@ -1,6 +1,6 @@
 import jax
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -15,11 +15,16 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking compiles for minutes.
     print_blob=True,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(
-    "long", settings.get_profile("short"), max_examples=3000, derandomize=False
+    "long",
+    settings.get_profile("short"),
+    max_examples=3000,
+    derandomize=False,
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
 )
 settings.load_profile("short")
 

@@ -23,4 +23,4 @@ def require_native():
 
 def examples(count):
     """Settings for `count` examples in the short Hypothesis profile, and more in the long one."""
-    return settings(max_examples=max(1, count * settings().max_examples // 100))
+    return settings(max_examples=max(1, round(count * settings().max_examples / 100)))

@@ -124,6 +124,10 @@ def max_pool_grad(shape, grad, argmax, *, data_format):
     return sums[:-1].reshape(shape)
 
 
+def take_at_argmax(x, argmax, *, data_format):
+    return np.append(wide(x), 0)[_flat_places(np.shape(x), argmax, data_format)]
+
+
 def max_unpool(shape, y, argmax, cotangent, *, data_format):
     """Returns the result, of `shape`, and the gradient of y."""
     places = _flat_places(shape, argmax, data_format).ravel().tolist()

@@ -1,0 +1,23 @@
+"""Calls of the operators, as data. Each makes its inputs, and checks its values and gradients."""
+
+from .base import check, plans
+from .elementwise import Threshold, ThresholdGrad
+from .pooling import Pool, PoolGrad, Unpool
+from .reduction import Clip, L2Loss, Norm, Tree
+from .scatter import Scatter, Segment
+
+__all__ = [
+    "Clip",
+    "L2Loss",
+    "Norm",
+    "Pool",
+    "PoolGrad",
+    "Scatter",
+    "Segment",
+    "Threshold",
+    "ThresholdGrad",
+    "Tree",
+    "Unpool",
+    "check",
+    "plans",
+]

@@ -1,0 +1,63 @@
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import jax_ops
+from tests.support import assert_same, hostile, reference
+
+from .base import Case, cotangents
+
+
+@dataclass(frozen=True)
+class Threshold(Case):
+    shape: tuple
+    dtype: str = "float32"
+    threshold: float = 1
+    value: float = 5
+
+    def inputs(self, random):
+        return hostile(self.shape, self.dtype, random), hostile(self.shape, self.dtype, random)
+
+    def compute(self, route, x, cotangent):
+        function = partial(
+            jax_ops.threshold, threshold=self.threshold, value=self.value, implementation=route
+        )
+        return self.differentiate(function, [x], cotangent)
+
+    def verify(self, results, x, cotangent):
+        y, gradients = results
+        assert_same(y, reference.threshold(x, self.threshold, self.value), self.dtype)
+        for gradient in gradients or ():
+            expected = reference.threshold_grad(cotangent, x, self.threshold)
+            assert_same(gradient, expected, self.dtype)
+
+
+@dataclass(frozen=True)
+class ThresholdGrad(Case):
+    grad_shape: tuple
+    x_shape: tuple
+    dtype: str = "float32"
+    threshold: float = 1
+
+    def inputs(self, random):
+        return (
+            hostile(self.grad_shape, self.dtype, random),
+            hostile(self.x_shape, self.dtype, random),
+            cotangents(np.broadcast_shapes(self.grad_shape, self.x_shape), self.dtype, random),
+        )
+
+    def compute(self, route, grad, x, cotangent):
+        function = partial(jax_ops.threshold_grad, threshold=self.threshold, implementation=route)
+        return self.differentiate(function, [grad, x], cotangent)
+
+    @np.errstate(invalid="ignore")
+    def verify(self, results, grad, x, cotangent):
+        y, gradients = results
+        assert_same(y, reference.threshold_grad(grad, x, self.threshold), self.dtype)
+        if gradients:
+            gated = reference.threshold_grad(cotangent, x, self.threshold)
+            padded = (1,) * (gated.ndim - grad.ndim) + grad.shape
+            repeated = tuple(axis for axis, n in enumerate(padded) if n == 1)
+            assert_same(gradients[0], gated.sum(repeated).reshape(grad.shape), self.dtype)
+            assert_same(gradients[1], np.zeros_like(x))

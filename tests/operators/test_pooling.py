@@ -1,0 +1,153 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jax_ops
+from jax_ops import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
+from tests.support import INTEGERS, assert_same, normal, only
+
+from .cases import Pool, PoolGrad, check
+
+NAN, INF = np.nan, np.inf
+
+
+@pytest.mark.parametrize(
+    ("row", "window", "y", "argmax", "gradient"),
+    [
+        ([1, 5, 2, 5, 0], (3, 1, 0, 1, False), [5, 5, 5], [1, 1, 3], [0, 2, 0, 1, 0]),
+        ([1, 9, 2, 8], (2, 1, 0, 2, False), [2, 9], [2, 1], [0, 1, 1, 0]),
+        ([1, 2, 3, 4, 5], (2, 2, 1, 1, True), [1, 3, 5], [0, 2, 4], [1, 0, 1, 0, 1]),
+        ([7], (2, 1, 1, 2, False), [-INF], [-1], [0]),
+        (
+            [-INF, -INF, NAN, INF, NAN, -0.0, 0, -1],
+            (3, 3, 1, 1, False),
+            [-INF, NAN, 0],
+            [0, 4, 5],
+            [1, 0, 0, 0, 1, 1, 0, 0],
+        ),
+    ],
+    ids=["first of a tie", "dilated", "ceil_mode", "no tap", "special values"],
+)
+def test_the_contracts_rows(backend, row, window, y, argmax, gradient):
+    size, stride, padding, dilation, ceil_mode = window
+    window = (1, 1, size), (1, 1, stride), (0, 0, padding), (1, 1, dilation), ceil_mode
+
+    def total(x):
+        results = max_pool3d_with_argmax(x, *window, implementation=backend.route)
+        return results[0].sum(), results
+
+    of_x, results = jax.jit(jax.grad(total, has_aux=True))(np.float32([[[[row]]]]))
+    assert_same(results[0], [[[[y]]]], "float32")
+    assert_same(results[1], [[[[argmax]]]], "int32")
+    assert_same(of_x, [[[[gradient]]]], "float32")
+
+
+def test_the_contracts_shapes(backend):
+    batch = 3 if backend.interpreted else 3698
+    first = Pool((batch, 2, 2, 3, 2), (1, 7, 1), (), (0, 1, 0), (2474, 1, 1), True)
+    last = Pool((8, 5, 6, 8, 8), (6, 7, 7), (7404, 6, 6), (0,), (1,), True, "NDHWC")
+    for case, shape in [(first, (batch, 2, 2, 1, 2)), (last, (8, 1, 1, 2, 8))]:
+        assert case.expected(np.zeros(case.shape))[0].shape == shape
+    check(backend.route, first, last)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("data_format", ["NCDHW", "NDHWC"])
+def test_both_layouts(backend, data_format):
+    check(backend.route, Pool((2, 3, 4, 5, 9), (2, 3, 3), 2, 1, data_format=data_format))
+
+
+def test_halves_with_no_batch_axis(backend):
+    cases = [
+        Pool((3, 4, 5, 6), 2, 1, dtype="bfloat16", data_format="NDHWC"),
+        Pool((2, 3, 5, 19), 2, dtype="float16", ceil_mode=True),
+    ]
+    check(backend.route, *(case for case in cases if backend.serves(case.dtype)))
+
+
+@only("xla", "native", "gpu")
+def test_the_64_bit_dtypes(backend, x64):
+    dtype = "float64" if backend.serves("float64") else "float32"
+    check(
+        backend.route,
+        Pool((2, 5, 7), 3, 2, data_format="NWC", dtype=dtype, index_dtype="int64"),
+        PoolGrad((2, 5, 70), 3, 2, data_format="NCW", index_dtype="int64"),
+    )
+
+
+@only("xla", "native")
+def test_one_and_two_dimensions(backend):
+    check(
+        backend.route,
+        Pool((2, 3, 11), 3, 2, 1, 2, data_format="NCW"),
+        Pool((11, 3), 2, ceil_mode=True, data_format="NWC"),
+        Pool((3, 7, 9), (3, 2), (2, 1), (1, 0), data_format="NCHW"),
+        PoolGrad((2, 7, 9, 3), (3,), (2,), "VALID", data_format="NHWC"),
+    )
+
+
+def test_empty_batches_and_channels(backend):
+    check(
+        backend.route,
+        Pool((0, 2, 4, 4, 4), 2),
+        Pool((2, 4, 4, 4, 0), 2, data_format="NDHWC"),
+        PoolGrad((2, 0, 4, 4, 4), 2),
+    )
+
+
+def test_an_argmax_outside_the_volume_is_dropped(backend):
+    check(
+        backend.route,
+        PoolGrad((2, 2, 4, 5, 6), 2),
+        PoolGrad((2, 4, 5, 6, 3), 3, 2, 1, data_format="NDHWC", index_dtype="uint32"),
+    )
+
+
+@only("xla", "native")
+def test_argmax_of_every_integer_dtype(backend):
+    case = partial(PoolGrad, (2, 3, 50), 3, 2, data_format="NCW", gradients=False)
+    check(backend.route, *(case(index_dtype=dtype) for dtype in INTEGERS))
+
+
+@pytest.mark.parametrize("data_format", ["NCDHW", "NDHWC"])
+def test_an_argmax_outside_its_window_is_added_or_dropped(backend, data_format):
+    x = np.zeros((2, 4, 4, 4, 4), np.float32)
+    pooled = (2, 4, 2, 2, 2) if data_format == "NCDHW" else (2, 2, 2, 2, 4)
+    argmax = np.random.default_rng(0).integers(0, 64, pooled, np.int32)
+    case = Pool(x.shape, 2, data_format=data_format)
+    grad = np.ones(pooled, np.float32)
+    result = max_pool3d_grad_with_argmax(
+        x, grad, argmax, 2, data_format=data_format, implementation=backend.tiny()
+    )
+    assert np.all((result >= 0) & (result <= case.added(grad, argmax)))
+
+
+def test_the_gradient_of_halves_is_summed_in_float32(backend):
+    # All 18 * 18 windows hold the centre, and bfloat16 can't count past 256.
+    x, grad = np.zeros((1, 35, 35), jnp.bfloat16), np.ones((1, 18, 18), jnp.bfloat16)
+    argmax = np.full(grad.shape, 17 * 35 + 17, np.int32)
+    result = jax_ops.max_pool2d_grad_with_argmax(
+        x, grad, argmax, 18, 1, implementation=backend.route
+    )
+    assert_same(result, 324 * (np.arange(35 * 35) == argmax[0, 0, 0]).reshape(x.shape), x.dtype)
+
+
+@only("xla", "native")
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+def test_named_padding_is_that_of_reduce_window(backend, padding):
+    x, (size, stride, dilation) = normal((2, 7, 8, 9, 3)), [(2, 4, 3), (1, 3, 2), (2, 1, 3)]
+    y = max_pool3d(
+        x, size, stride, padding, dilation, data_format="NDHWC", implementation=backend.route
+    )
+    size, stride, dilation = ((1, *sizes, 1) for sizes in (size, stride, dilation))
+    assert_same(y, lax.reduce_window(x, -INF, lax.max, size, stride, padding, None, dilation))
+
+
+def test_differentiating_keeps_argmax_and_not_x():
+    x = jax.ShapeDtypeStruct((2, 3, 8, 8, 8), np.float32)
+    pullback = jax.eval_shape(lambda x: jax.vjp(partial(max_pool3d, kernel_size=2), x)[1], x)
+    assert [(r.shape, r.dtype) for r in jax.tree.leaves(pullback)] == [((2, 3, 4, 4, 4), "int32")]

@@ -1,0 +1,169 @@
+"""Against PyTorch: the references on many calls, the back ends on a few, and a ported model."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from jax import lax
+
+import jax_ops
+from tests.support import (
+    BACKENDS,
+    assert_close,
+    assert_same,
+    examples,
+    normal,
+    only,
+    reference,
+    require,
+)
+
+from .cases import Pool, Scatter
+from .draws import Draws
+
+torch = require("torch")
+F = torch.nn.functional
+DRAWS = Draws(BACKENDS["xla"], elements=2000)
+
+
+def differentiate(function, primals, cotangent):
+    """In float64. Returns the results, and then the gradients."""
+    primals = [torch.tensor(reference.wide(x), requires_grad=True) for x in primals]
+    results = function(*primals)
+    results = results if isinstance(results, tuple) else (results,)
+    gradients = torch.autograd.grad(results[0], primals, torch.tensor(reference.wide(cotangent)))
+    return [tensor.detach().numpy() for tensor in (*results, *gradients)]
+
+
+def torch_pool(case, x, cotangent):
+    rank, channels_last = len(case.data_format) - 2, case.data_format.endswith("C")
+
+    def pool(x):
+        x = x.movedim(-1, -1 - rank).contiguous() if channels_last else x
+        results = getattr(F, f"max_pool{rank}d")(x, *case.window, return_indices=True)
+        return tuple(a.movedim(-1 - rank, -1) if channels_last else a for a in results)
+
+    return differentiate(pool, [x], cotangent)
+
+
+def torch_scatter(case, ref, indices, updates, cotangent):
+    """PyTorch takes neither stray indices nor NaN ties, so a spare row gets the first."""
+    rows = np.where((indices >= 0) & (indices < len(ref)), indices, len(ref)).astype(np.int64)
+
+    def scatter(ref, updates):
+        spare = torch.cat([ref, ref[:1].detach()])
+        index = torch.tensor(rows).expand(updates.shape)
+        return spare.scatter_reduce(0, index, updates, f"a{case.mode}")[:-1]
+
+    return differentiate(scatter, [ref, updates], cotangent)
+
+
+def inputs_of(case):
+    return case.inputs(np.random.default_rng(case.seed))
+
+
+@examples(150)
+@given(DRAWS.pooling(kinds=[Pool]))
+def test_the_pooling_reference_is_pytorchs(case):
+    assume(case.padding != "SAME" and 0 not in case.shape and max(case.stride) < 2**31)
+    x, cotangent = inputs_of(case)
+    y, argmax = case.expected(x)
+    assume((argmax >= 0).all())
+    expected = y, argmax, case.added(cotangent, argmax)
+    for ours, theirs in zip(expected, torch_pool(case, x, cotangent), strict=True):
+        assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+def test_the_scatter_reference_is_pytorchs(mode):
+    case = Scatter((30, 20), (100, 1), mode=mode)
+    *operands, cotangent = inputs_of(case)
+    cotangent = np.nan_to_num(cotangent, posinf=1, neginf=1)
+    result, of_ref, of_updates = torch_scatter(case, *operands, cotangent)
+    assert_same(reference.scatter(mode, *operands), result)
+    expected = reference.scatter_grad(mode, *operands, cotangent)
+    # Where the result is NaN, PyTorch's gradient is 0 / 0, and ours is 0.
+    for ours, theirs in zip(expected, (of_ref, of_updates), strict=True):
+        assert_close(ours, np.nan_to_num(theirs))
+
+
+def test_each_family_agrees_with_pytorch(backend):
+    pool, scatter = Pool((2, 5, 6, 7), 3, 2, 1, ceil_mode=True), Scatter((6, 9), (20, 1))
+    finite = [np.nan_to_num(a, posinf=9, neginf=-9) for a in inputs_of(scatter)]
+    x, cotangent = normal((9, 20)), normal((9, 20), seed=1)
+    pairs = [
+        (
+            lambda x, **route: jax_ops.threshold(x, 0.5, 2, **route),
+            lambda x: F.threshold(x, 0.5, 2),
+        ),
+        (lambda x, **route: jax_ops.euclidean_norm(x, 0, **route), lambda x: x.norm(dim=0)),
+        (jax_ops.l2_loss, lambda x: x.square().sum()[None] / 2),
+    ]
+    cotangents = [cotangent, cotangent[0], cotangent[0, :1]]
+
+    @jax.jit
+    def ours(x, to_pool, to_scatter):
+        results = [
+            pool.compute(backend.route, *to_pool)[1:],
+            scatter.compute(backend.route, *to_scatter),
+        ]
+        for (function, _), cotangent in zip(pairs, cotangents, strict=True):
+            value, pullback = jax.vjp(partial(function, implementation=backend.route), x)
+            results += [value, pullback(cotangent)]
+        return jax.tree.leaves(results)
+
+    theirs = torch_pool(pool, *inputs_of(pool)) + torch_scatter(scatter, *finite)
+    for (_, function), cotangent in zip(pairs, cotangents, strict=True):
+        theirs += differentiate(function, [x], cotangent)
+    for result, expected in zip(ours(x, inputs_of(pool), finite), theirs, strict=True):
+        assert_close(np.float32(result), expected)
+
+
+def port_a_model(route, window):
+    """Convolution, ReLU, pool, unpool. Returns the output and two gradients: ours, then theirs."""
+    x, weights, cotangent = normal((2, 3, 11, 13)), normal((4, 3, 3, 3)), normal((2, 4, 11, 13))
+    size = {"output_size": (11, 13)}
+
+    def original(x, weights):
+        features = F.relu(F.conv2d(x, weights, padding=1))
+        y, argmax = F.max_pool2d(features, *window, return_indices=True)
+        # It checks `output_size` by a formula that leaves out the dilation.
+        return torch.ops.aten.max_unpool2d(y.tanh(), argmax, size["output_size"])
+
+    def ported(x, weights):
+        features = lax.conv(x, weights, (1, 1), "SAME", precision="highest")
+        features = jax_ops.relu(features, implementation=route)
+        y, argmax = jax_ops.max_pool2d_with_argmax(features, *window, implementation=route)
+        return jax_ops.max_unpool2d(jnp.tanh(y), argmax, *window[:3], **size, implementation=route)
+
+    @jax.jit
+    def run(x, weights):
+        output, pullback = jax.vjp(ported, x, weights / 8)
+        return output, *pullback(cotangent)
+
+    return run(x, weights), differentiate(original, [x, weights / 8], cotangent)
+
+
+def test_a_ported_model_agrees_where_windows_do_not_overlap(backend):
+    for ours, theirs in zip(*port_a_model(backend.route, (2, 3, 1, 2, True)), strict=True):
+        assert_close(ours, theirs, magnitude=np.abs(theirs).max())
+
+
+@only("xla", "native")
+def test_pytorch_counts_overlapping_windows_twice(backend):
+    ours, theirs = port_a_model(backend.route, (3, 2, 1, 2, True))
+    assert_close(ours[0], theirs[0], magnitude=1)
+    assert not np.allclose(ours[1], theirs[1], atol=0.1)
+
+    # Both windows pick the 5, which is written twice but appears once.
+    def round_trip(library, x, **route):
+        return library.max_unpool1d(*pools[library](x, 2, 1, **route), 2, 1, **route)
+
+    pools = {jax_ops: jax_ops.max_pool1d_with_argmax, F: F.max_pool1d_with_indices}
+    x = np.float32([[1, 5, 2]])
+    gradient = jax.grad(lambda x: round_trip(jax_ops, x, implementation=backend.route).sum())
+    assert_same(jax.jit(gradient)(x), [[0, 1, 0]], "float32")
+    assert_same(differentiate(partial(round_trip, F), [x], np.ones((1, 3)))[1], [[0.0, 2, 0]])

@@ -1,0 +1,119 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_ops import scatter_nd_max, scatter_nd_min
+from tests.support import FLOATS, INTEGERS, assert_close, assert_same, only
+
+from .cases import Scatter, check
+
+NAN = np.nan
+
+
+def with_gradients(route, ref, indices, updates):
+    def total(ref, updates):
+        result = scatter_nd_max(ref, indices, updates, implementation=route)
+        return result.sum(), result
+
+    gradients, result = jax.jit(jax.grad(total, (0, 1), has_aux=True))(ref, updates)
+    return result, *gradients
+
+
+@pytest.mark.parametrize(
+    ("ref", "indices", "updates", "expected"),
+    [
+        ([0, 0], [[0], [2], [-1]], [7, 9, 8], ([7, 0], [0, 1], [1, 0, 0])),
+        ([2], [[0], [0]], [2, 2], ([2], [1 / 3], [1 / 3, 1 / 3])),
+        ([0, NAN], [[0], [1]], [NAN, 1], ([NAN, NAN], [0, 0], [0, 0])),
+    ],
+    ids=["dropped", "ties", "nan"],
+)
+def test_the_contracts_examples(backend, ref, indices, updates, expected):
+    results = with_gradients(backend.route, np.float32(ref), np.int32(indices), np.float32(updates))
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result, wanted, "float32")
+
+
+def test_one_stray_coordinate_drops_the_index(backend):
+    # Flattened, each of the first four would land inside.
+    indices = np.int32([[0, 3], [1, -1], [-1, 4], [2**30, 1], [1, 2]])
+    ref, updates = np.zeros((2, 3), np.int32), np.full(5, -1, np.int32)
+    result = scatter_nd_min(ref, indices, updates, implementation=backend.route)
+    assert_same(result, [[0, 0, 0], [0, 0, -1]], "int32")
+
+
+def test_ties_are_counted_in_32_bits(backend):
+    count = 300 if backend.interpreted else 70_000
+    ref, updates = np.zeros(1, jnp.bfloat16), np.ones(count, jnp.bfloat16)
+    *_, of_updates = with_gradients(backend.route, ref, np.zeros((count, 1), np.int32), updates)
+    assert_close(of_updates, np.full(count, 1 / count), "bfloat16")
+
+
+@pytest.mark.quick
+def test_values_and_gradients(backend):
+    check(
+        backend.route,
+        Scatter((7, 37), (20, 1)),
+        Scatter((5, 3), (4, 5, 2), "bfloat16", "min", gradients=False),
+    )
+
+
+def test_every_dtype(backend):
+    dtypes = [dtype for dtype in (*FLOATS, *INTEGERS, "bool") if backend.serves(dtype)]
+    modes = ["max", "min", "min", "max"] * 3
+    check(
+        backend.route,
+        *(
+            Scatter((9, 5), (23, 1), dtype, mode, index_dtype, gradients=False)
+            for dtype, mode, index_dtype in zip(dtypes, modes, INTEGERS * 2, strict=False)
+        ),
+    )
+
+
+def test_the_64_bit_dtypes(backend, x64):
+    pairs = [("int64", "uint64"), ("uint64", "int64"), ("float64", "int32"), ("float32", "int64")]
+    check(
+        backend.route,
+        *(Scatter((4, 3, 5), (90, 2), t, index_dtype=i) for t, i in pairs if backend.serves(t)),
+    )
+
+
+@only("xla", "native")
+def test_narrow_indices_into_long_axes(backend):
+    case = partial(Scatter, (300, 260), (90, 2), gradients=False)
+    check(backend.route, *(case(index_dtype=dtype) for dtype in INTEGERS))
+
+
+def test_nothing_to_update(backend):
+    check(
+        backend.route,
+        Scatter((4, 3), (0, 1)),
+        Scatter((0, 3), (5, 1)),
+        Scatter((4, 0), (5, 1)),
+        Scatter((4, 0), (5, 2)),
+    )
+
+
+def test_ref_is_unchanged_unless_it_is_donated(backend):
+    scatter = partial(scatter_nd_max, use_locking=True, implementation=backend.route)
+    ref, indices, updates = jnp.zeros((64, 16)), np.int32([[3]]), np.ones((1, 16), np.float32)
+    expected = np.outer(np.arange(64) == 3, updates)
+    assert_same(scatter(ref, indices, updates), expected)
+    assert not ref.any()
+
+    address = ref.unsafe_buffer_pointer()
+    result = jax.jit(scatter, donate_argnums=0)(ref, indices, updates)
+    assert_same(result, expected)
+    assert result.unsafe_buffer_pointer() == address
+
+
+@only("native")
+def test_a_donated_ref_is_never_copied(backend):
+    scatter = jax.jit(partial(scatter_nd_max, implementation=backend.route), donate_argnums=0)
+    ref, updates = (jax.ShapeDtypeStruct((n, 64), np.float32) for n in (2**22, 10))
+    compiled = scatter.lower(ref, np.zeros((10, 1), np.int32), updates).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2**20
+    assert " copy(" not in compiled.as_text()

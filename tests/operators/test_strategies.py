@@ -1,0 +1,106 @@
+"""Every strategy that a profile lists, forced on tiny profiles so that it meets every boundary."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests.support import BACKENDS, only
+
+from .cases import L2Loss, Norm, Pool, Scatter, Threshold, ThresholdGrad, Tree, check, plans
+from .cases.base import program
+
+_LEAVES = Tree((((3, 2311), "float32"), ((1,), "float32"), ((301,), "bfloat16")), gradients=False)
+_NORMS = [
+    Norm((37, 263), 0, gradients=False),
+    Norm((21, 521), 1, "bfloat16", "hostile", gradients=False),
+    Norm((5, 3, 11, 67), (0, 2), gradients=False),
+    Norm((11, 3, 263), (0, 2), "int32", "ordinary", gradients=False),
+    L2Loss((10_007,), data="huge", gradients=False),
+]
+_OVERLAPPING = [
+    Pool((2, 5, 7, 11, 3), (2, 3, 3), (1, 2, 2), (1, 1, 0), (2, 1, 1), True, "NDHWC"),
+    Pool((3, 5, 7, 19), (3, 2, 3), (2, 1, 2), 1, dtype="bfloat16"),
+    Pool((2, 331), 5, 3, 2, 2, data_format="NCW"),
+]
+_WIDE_ROWS = [Scatter((11, 263), (43, 1)), Scatter((5, 3, 521), (19, 2), "int8", "min")]
+_NARROW_ROWS = [Scatter((53, 3), (301, 1), mode="min"), Scatter((9, 7), (523, 2), "bfloat16")]
+
+CASES = {
+    "flat": [ThresholdGrad((9001,), (9001,), gradients=False), Threshold((9001,), "int8")],
+    "broadcast": [
+        ThresholdGrad((263,), (37, 263), gradients=False),
+        ThresholdGrad((21, 1, 67), (1, 19, 1), "bfloat16", gradients=False),
+    ],
+    "direct": _NORMS,
+    "grouped": _NORMS,
+    "joined": [_LEAVES],
+    "separate": [_LEAVES],
+    "planes": [
+        Pool((7, 2, 2, 3, 3), 2, 1, 1, data_format="NDHWC"),
+        Pool((37, 7, 2, 3, 3), 2, 1, 1, dtype="bfloat16"),
+    ],
+    "aligned": [
+        Pool((2, 5, 7, 11, 3), 2, (2, 3, 2), data_format="NDHWC"),
+        Pool((3, 5, 7, 19), 2, ceil_mode=True, dtype="bfloat16"),
+        Pool((2, 331), 2, 3, data_format="NCW"),
+    ],
+    "halo": _OVERLAPPING,
+    "gather": _OVERLAPPING,
+    "elements": _NARROW_ROWS,
+    "indices": _WIDE_ROWS,
+    "columns": _WIDE_ROWS,
+    "rows": _NARROW_ROWS + _WIDE_ROWS,
+}
+CORES = (3, 1, 64)
+
+
+@pytest.mark.parametrize(
+    ("backend", "strategy"),
+    [
+        (backend.name, strategy)
+        for backend in BACKENDS.values()
+        if backend.profile
+        for strategy in sorted(backend.profile.strategies)
+    ],
+    indirect=["backend"],
+)
+def test_every_strategy(backend, strategy):
+    reached = []
+    for turn, cores in enumerate(CORES):
+        # The interpreters are slow, so there each count of cores gets its share of the cases.
+        cases = CASES[strategy][turn::3] if backend.interpreted else CASES[strategy]
+        if cases:
+            route = backend.tiny(cores, strategy=strategy)
+            check(route, *cases)
+            reached += [plan for plan in plans(route, *cases) if plan.strategy == strategy]
+    assert any(plan.tiles > 1 for plan in reached), f"{strategy} never took several tiles"
+    if strategy.startswith(("planes", "aligned", "halo", "gather")):
+        assert {plan.problem.backward for plan in reached} == {False, True}
+    if strategy not in ("planes", "separate"):
+        assert any(plan.tail != plan.tile for plan in reached), f"{strategy} never met a tail"
+
+
+def _large(case):
+    return pytest.param(case, id=type(case).__name__)
+
+
+@only("native")
+@pytest.mark.parametrize(
+    "case",
+    [
+        _large(ThresholdGrad((1021,), (1031, 1021))),
+        _large(Norm((1031, 1021), 0)),
+        _large(Pool((2, 3, 37, 61, 67), 3, 2, 1)),
+        _large(Scatter((20_011, 19), (50_021, 1))),
+    ],
+)
+def test_the_real_profile_on_several_tiles_gives_the_same_bits_every_time(backend, case):
+    assert all(plan.tiles > 1 for plan in plans(backend.route, case))
+    check(backend.route, case)
+    function, inputs = program(backend.route, [case])
+    function = jax.jit(function)
+    runs = {
+        b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(function(inputs)))
+        for _ in range(5)
+    }
+    assert len(runs) == 1

@@ -1,0 +1,59 @@
+import jax
+import numpy as np
+import pytest
+
+from jax_ops import max_unpool1d, max_unpool2d, max_unpool3d
+from tests.support import INTEGERS, assert_same, only
+
+from .cases import Unpool, check
+
+
+def test_the_last_writer_wins_and_takes_the_gradient(backend):
+    y, argmax = np.float32([[9, -1, 5, 6, np.nan]]), np.int32([[2, 2, -1, 6, 4]])
+
+    @jax.jit
+    def unpool(y, cotangent):
+        result, pullback = jax.vjp(
+            lambda y: max_unpool1d(y, argmax, 2, 1, implementation=backend.route), y
+        )
+        return result, *pullback(cotangent)
+
+    result, of_y = unpool(y, np.float32([[1, 2, 3, 4, 5, 6]]))
+    assert_same(result, [[0, 0, -1, 0, np.nan, 0]], "float32")
+    assert_same(of_y, [[0, 3, 0, 0, 5]], "float32")
+
+
+def test_layouts_and_dtypes(backend):
+    # Only indices go through a kernel, so every back end serves every float.
+    check(
+        backend.route,
+        Unpool((2, 3, 4, 5, 6), 2, dtype="float16"),
+        Unpool((2, 7, 6, 3), 3, 2, 1, data_format="NHWC", dtype="bfloat16"),
+        Unpool((0, 3, 9), 2, data_format="NCW"),
+        Unpool((9, 0), 2, data_format="NWC"),
+    )
+
+
+@only("xla", "native")
+def test_argmax_of_every_integer_dtype(backend, x64):
+    check(
+        backend.route,
+        *(
+            Unpool((300, 2), 2, data_format="NWC", index_dtype=dtype, gradients=False)
+            for dtype in (*INTEGERS, "int64", "uint64")
+        ),
+    )
+
+
+@pytest.mark.parametrize(
+    ("unpool", "shape", "attributes", "expected"),
+    [
+        (max_unpool1d, (2, 5), (3,), (2, 15)),
+        (max_unpool2d, (1, 2, 4, 5), ((3, 2), (2, 1), (1, 0)), (1, 2, 7, 6)),
+        (max_unpool3d, (2, 3, 4, 5), (2, None, "VALID"), (2, 6, 8, 10)),
+        (max_unpool2d, (2, 4, 5), (2, 2, "SAME", (7, 9)), (2, 7, 9)),
+    ],
+)
+def test_the_output_size(unpool, shape, attributes, expected):
+    y, argmax = (jax.ShapeDtypeStruct(shape, dtype) for dtype in ("float32", "int32"))
+    assert jax.eval_shape(lambda *a: unpool(*a, *attributes), y, argmax).shape == expected
