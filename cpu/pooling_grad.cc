@@ -1,15 +1,13 @@
 // The gradient of max pooling. A tile of the input's gradient is summed in float32 scratch, from
 // every output whose window reaches it, so no element has two writers.
+#include <limits>
+
 #include "pooling/windows.h"
 #include "runtime/memory.h"
 #include "simd/floats.h"
 
 namespace jax_ops {
 namespace {
-
-// Gradients that belong to another tile are added to spare elements past this one's, which takes
-// no branch. There are several, so that one such addition doesn't wait for the last.
-constexpr int64_t kSpares = 64;
 
 // A box of one example whose places are consecutive, and the outputs that reach it.
 struct Slab {
@@ -27,7 +25,12 @@ class PoolGrad : Pooling {
       : Pooling(pooling),
         grad_(call.operands[0].as<T>()),
         argmax_(call.operands[1].as<Index>()),
-        out_(call.results[0].as<T>()) {}
+        out_(call.results[0].as<T>()) {
+    for (int i = 0, channel = 0; i < kBlock;
+         ++i, channel = channel + 1 < channels ? channel + 1 : 0) {
+      channel_of_[i] = channel;
+    }
+  }
 
   void fill_tile(const Box& box, float* sums) const {
     // A slab is the last axis that the tile cuts, and the whole ones after it.
@@ -51,49 +54,83 @@ class PoolGrad : Pooling {
   }
 
  private:
-  void fill_slab(const Slab& slab, float* sums) const {
-    std::fill_n(sums, slab.size() + kSpares, 0);
+  static constexpr int kBlock = 256;
+
+  void fill_slab(const Slab& slab, float* scratch) const {
+    T* out = out_ + (slab.example * volume() + slab.places.begin) * channels + slab.channels.begin;
+    int64_t length = slab.channels.size();
+    bool contiguous = length == channels;
+    if constexpr (std::is_same_v<T, float>) {
+      if (contiguous) return sum_slab(slab, out);
+    }
+    sum_slab(slab, scratch);
+    if (contiguous) return copy_floats(scratch, slab.size(), out);
+    for (int64_t i = 0; i < slab.places.size(); ++i) {
+      copy_floats(scratch + i * length, length, out + i * channels);
+    }
+  }
+
+  void sum_slab(const Slab& slab, float* sums) const {
+    std::fill_n(sums, slab.size(), 0);
     // Whole rows and planes of outputs are one run.
     int64_t run = slab.columns.size(), rows = slab.rows.size(), planes = slab.planes.size();
     if (run == width.outputs && rows > 0) run *= std::exchange(rows, 1);
     if (run == height.outputs * width.outputs && planes > 0) run *= std::exchange(planes, 1);
     for (int64_t d = slab.planes.begin; d < slab.planes.begin + planes; ++d) {
       for (int64_t h = slab.rows.begin; h < slab.rows.begin + rows; ++h) {
-        add_run(slab, output_offset(slab.example, d, h, slab.columns.begin), run, sums);
+        int64_t begin = output_offset(slab.example, d, h, slab.columns.begin);
+        add_run(slab, {begin, begin + run * channels}, sums);
       }
-    }
-
-    T* out = out_ + (slab.example * volume() + slab.places.begin) * channels + slab.channels.begin;
-    int64_t length = slab.channels.size();
-    if (length == channels) return copy_floats(sums, slab.size(), out);
-    for (int64_t i = 0; i < slab.places.size(); ++i) {
-      copy_floats(sums + i * length, length, out + i * channels);
     }
   }
 
-  void add_run(const Slab& slab, int64_t offset, int64_t outputs, float* sums) const {
-    const T* grad = grad_ + offset + slab.channels.begin;
-    const Index* argmax = argmax_ + offset + slab.channels.begin;
-    uint64_t first = slab.places.begin, places = slab.places.size();
-    uint64_t length = slab.channels.size(), spare = slab.size();
-    auto add = [&](int64_t i, uint64_t length, uint64_t channel) JAX_OPS_INLINE {
-      uint64_t place = static_cast<int64_t>(argmax[i]) - first;
-      uint64_t inside = -static_cast<uint64_t>(place < places);
-      uint64_t at = ((place * length + channel) & inside) | ((spare + i % kSpares) & ~inside);
-      sums[at] += load_floats<1>(grad + i)[0];
-    };
-    if (channels == 1) {
-      for (int64_t i = 0; i < outputs; ++i) add(i, 1, 0);
+  void add_run(const Slab& slab, Range run, float* sums) const {
+    int64_t length = slab.channels.size();
+    if (length == channels && channels <= kBlock) {
+      for (int64_t at = run.begin, step = kBlock - kBlock % channels; at < run.end; at += step) {
+        add_block(slab, at, std::min(step, run.end - at), sums);
+      }
       return;
     }
-    for (int64_t i = 0; i < outputs * channels; i += channels) {
-      for (uint64_t channel = 0; channel < length; ++channel) add(i + channel, length, channel);
+    for (int64_t at = run.begin + slab.channels.begin; at < run.end; at += channels) {
+      for (int64_t c = 0; c < length; c += kBlock) {
+        add_block(slab, at + c, std::min<int64_t>(kBlock, length - c), sums + c);
+      }
     }
+  }
+
+  // Finds the targets with vectors, which leaves the scalar loop only the additions.
+  [[gnu::noinline]] void add_block(const Slab& slab, int64_t at, int count, float* sums) const {
+    using Place = std::make_unsigned_t<Index>;
+    // Those that int32 can't number are outside every slab.
+    int64_t end = std::min<uint64_t>(slab.places.end, std::numeric_limits<Index>::max() + 1ull);
+    if (end <= slab.places.begin) return;
+    Place first = slab.places.begin, places = end - slab.places.begin;
+    uint32_t length = slab.channels.size();
+    // A gradient for another slab becomes a zero for this one, which takes no branch. Zeros go to
+    // different elements, so that none waits for the last.
+    uint32_t spread = std::bit_floor<uint32_t>(std::min<int64_t>(count, slab.size())) - 1;
+    alignas(kVectorBytes) uint32_t targets[kBlock];
+    alignas(kVectorBytes) float values[kBlock];
+    for_vectors<kFloatLanes>(count, [&](auto n, int i) JAX_OPS_INLINE {
+      store<n>(values + i, load_floats<n>(grad_ + at + i));
+    });
+    const Index* argmax = argmax_ + at;
+    for (int i = 0; i < count; ++i) {
+      Place place = argmax[i] - first;
+      uint32_t target = static_cast<uint32_t>(place) * length + channel_of_[i];
+      float value = values[i];
+      targets[i] = place < places ? target : i & spread;
+      values[i] = place < places ? value : 0;
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) sums[targets[i]] += values[i];
   }
 
   const T* grad_;
   const Index* argmax_;
   T* out_;
+  uint32_t channel_of_[kBlock];
 };
 
 }  // namespace
@@ -108,10 +145,12 @@ void pool_grad(const Call& call) {
           "an operand does not have the planned size");
   require(out.size == tiling.shape.product(), "the result does not have the planned size");
   require(out.dtype == grad.dtype, "the buffers differ in dtype");
+  int64_t largest_slab = tiling.tile.product() / tiling.tile[kBatch];
+  require(largest_slab <= INT32_MAX, "a tile is too large");
 
   prefer_huge_pages(out);
   Workers workers(call);
-  Scratch<float> sums(workers.count(), tiling.tile.product() / tiling.tile[kBatch] + kSpares);
+  Scratch<float> sums(workers.count(), largest_slab);
   Floats::dispatch(grad.dtype, [&]<class T>(T) {
     Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
       PoolGrad<T, Index> kernel(pooling, call);

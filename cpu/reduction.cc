@@ -32,17 +32,13 @@ class Finisher {
       alignas(kVectorBytes) float values[kBlock];
       if (finish_ == kHalf) {
         for (int i = 0; i < count; ++i) values[i] = sums[i] / 2;
-      } else if (finish_ == kRoot) {
-        for (int i = 0; i < count; ++i) {
-          auto [total, scale, unscale] = in_range(sums[i]);
-          values[i] = std::sqrt(total) * unscale;
-        }
       } else {
-        float* scales = results_[1].as<float>() + at;
-        for (int i = 0; i < count; ++i) {
-          auto [total, scale, unscale] = in_range(sums[i]);
-          values[i] = total;
-          scales[i] = scale;
+        alignas(kVectorBytes) float scales[kBlock];
+        to_range(sums, count, values, scales);
+        if (finish_ == kSums) {
+          std::copy_n(scales, count, results_[1].as<float>() + at);
+        } else {
+          for (int i = 0; i < count; ++i) values[i] = std::sqrt(values[i]) * inverse(scales[i]);
         }
       }
       store_(values, count, results_[0], at);
@@ -51,21 +47,32 @@ class Finisher {
 
  private:
   enum Finish : int64_t { kHalf, kRoot, kSums };
-  struct Scaled {
-    float total, scale, unscale;
-  };
 
-  static Scaled in_range(double sum) {
-    float rounded = sum;
-    bool huge = rounded > kScale, tiny = rounded < 1 / kScale;
-    float scale = huge ? 1 / kScale : tiny ? kScale : 1;
-    return {static_cast<float>(sum * scale * scale), scale, huge ? kScale : tiny ? 1 / kScale : 1};
+  // Of a power of two.
+  static float inverse(float scale) {
+    return std::bit_cast<float>(2 * std::bit_cast<uint32_t>(1.0f) - std::bit_cast<uint32_t>(scale));
+  }
+
+  static void to_range(const double* sums, int count, float* totals, float* scales) {
+    int any_scaled = 0;
+    for (int i = 0; i < count; ++i) {
+      totals[i] = sums[i];
+      any_scaled |= (totals[i] > kScale) | (totals[i] < 1 / kScale);
+    }
+    for_vectors<kFloatLanes>(count, [&](auto n, int i) JAX_OPS_INLINE {
+      auto total = load<n>(totals + i), one = splat<Vec<float, n>>(1.0f);
+      store<n>(scales + i, total > kScale ? one / kScale : total < 1 / kScale ? one * kScale : one);
+    });
+    if (!any_scaled) return;
+    for (int i = 0; i < count; ++i) totals[i] = sums[i] * scales[i] * scales[i];
   }
 
   template <class T>
   static void store_as(const float* values, int count, const Array& result, int64_t at) {
     T* to = result.as<T>() + at;
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_same_v<T, float>) {
+      std::copy_n(values, count, to);
+    } else if constexpr (std::is_integral_v<T>) {
       for (int i = 0; i < count; ++i) to[i] = values[i] < 0x1p31f ? T(values[i]) : INT32_MAX;
     } else {
       copy_floats(values, count, to);

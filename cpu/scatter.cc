@@ -55,20 +55,25 @@ struct Scatter {
 struct Steps {
   std::function<void(void* out, Range elements)> start;
   std::function<void(void* out, const Hit*, int64_t count, Range columns)> apply;
+  std::function<void(void* out, PlainHits)> apply_plain;
   std::function<void(void* out, const void* copy, Range elements)> merge;
 };
 
 template <class Rule>
 Steps steps_of(Rule rule, int64_t width) {
   using Out = decltype(rule.out);
+  auto into = [rule](void* out) {
+    Rule redirected = rule;
+    redirected.out = static_cast<Out>(out);
+    return redirected;
+  };
   return {[](void* out, Range elements) {
             std::fill_n(static_cast<Out>(out) + elements.begin, elements.size(), Rule::kStart);
           },
           [=](void* out, const Hit* hits, int64_t count, Range columns) {
-            Rule redirected = rule;
-            redirected.out = static_cast<Out>(out);
-            apply(redirected, hits, count, width, columns);
+            apply(into(out), hits, count, width, columns);
           },
+          [=](void* out, PlainHits hits) { apply_plain(into(out), hits); },
           [](void* out, const void* copy, Range elements) {
             Out to = static_cast<Out>(out) + elements.begin;
             auto from = static_cast<const std::remove_pointer_t<Out>*>(copy) + elements.begin;
@@ -76,6 +81,15 @@ Steps steps_of(Rule rule, int64_t width) {
               Rule::template merge<n>(to + i, from + i);
             });
           }};
+}
+
+void apply_updates(const Scatter& s, const Steps& steps, void* out, Range updates, Range columns) {
+  if (s.width == 1 && s.indices.plain()) {
+    return s.indices.for_plain_hits(updates, [&](PlainHits hits) { steps.apply_plain(out, hits); });
+  }
+  s.indices.for_hits(updates, [&](const Hit* hits, int64_t count, Range) {
+    steps.apply(out, hits, count, columns);
+  });
 }
 
 void in_pieces(const Workers& workers, const Array& array, const std::function<void(Range)>& work) {
@@ -100,10 +114,7 @@ void by_rows(const Call& call, const Scatter& s, const Steps& steps, const Array
 
 void by_columns(const Scatter& s, const Steps& steps, const Array& out) {
   s.workers.run(s.tiling.grid[1], [&](int64_t tile, int64_t) {
-    Range columns = s.range(tile, 1);
-    s.indices.for_hits({0, s.indices.count()}, [&](const Hit* hits, int64_t count, Range) {
-      steps.apply(out.data, hits, count, columns);
-    });
+    apply_updates(s, steps, out.data, {0, s.indices.count()}, s.range(tile, 1));
   });
 }
 
@@ -116,10 +127,7 @@ void by_updates(const Call& call, const Scatter& s, const Steps& steps, const Ar
     if (task) steps.start(target, {0, out.size});
     Range tiles = share(s.tiling.tiles(), count + 1, task);
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      Range columns = s.range(tile, 1);
-      s.indices.for_hits(s.range(tile, 0), [&](const Hit* hits, int64_t found, Range) {
-        steps.apply(target, hits, found, columns);
-      });
+      apply_updates(s, steps, target, s.range(tile, 0), s.range(tile, 1));
     }
   });
   if (!count) return;

@@ -13,6 +13,7 @@ PARTIAL_BYTES = 8
 """A partial sum is a float64, or a float32 and its scale."""
 
 _INPUT_PER_WORKSPACE = 64
+_SCRATCH_PER_SUMS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,10 @@ class ReductionProblem:
         input_bytes = prod(shape) * self.itemsize
         cores = profile.cores_for(input_bytes)
         tiler = Tiler(shape, profile, self.itemsize, cost, cores)
-        tiler.grow(most_elements=ceil_div(profile.burst_bytes, self.itemsize))
+        burst = ceil_div(profile.burst_bytes, self.itemsize)
+        if not is_reduced[-1]:
+            burst = min(burst, ceil_div(profile.scratch_bytes, PARTIAL_BYTES * _SCRATCH_PER_SUMS))
+        tiler.grow(most_elements=burst)
         if tiler.grow(reduced):
             tiler.grow(kept)
 

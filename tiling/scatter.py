@@ -10,7 +10,7 @@ from .tiler import Tiler
 _NARROW_ROW_BYTES = 128
 _WIDE_ROW_BYTES = 4096
 _MANY_INDICES_PER_CORE = 64
-_TRAFFIC_PER_COPIED_BYTE = 4
+_TRAFFIC_PER_COPIED_BYTE = 6
 _BIN_ENTRY_BYTES = 8
 _MOST_OWNED_ROWS = 1 << 32
 
@@ -87,7 +87,7 @@ class ScatterProblem:
         row_bytes = self.width * self.itemsize
         by_updates = "elements" if row_bytes < _NARROW_ROW_BYTES else "indices"
         if "rows" in profile.strategies:
-            if cores > 1 and row_bytes >= profile.burst_bytes * cores:
+            if cores > 1 and row_bytes >= _WIDE_ROW_BYTES * cores:
                 return "columns"
             copies_pay = (cores - 1) * self.ref_bytes * _TRAFFIC_PER_COPIED_BYTE <= self.traffic
             return by_updates if copies_pay else "rows"

@@ -31,10 +31,10 @@ struct Matrix {
 namespace squares {
 
 constexpr int N = kFloatLanes;
-constexpr int kMostSums = 1024;  // Of a block.
-constexpr int kChains = 4;       // Independent sums along a row, to hide the adder's latency.
-constexpr int kRowBlock = 64 * kChains * N;
-constexpr int kColumnBlock = 8;  // Rows read side by side: few enough for the prefetcher to follow.
+constexpr int kLongestChain = 64;  // Of additions in float32.
+constexpr int kSideBySide = 4;  // Chains or rows, to hide the latency of the adder and of memory.
+constexpr int kRowBlock = kLongestChain * kSideBySide * N;
+constexpr int kMostSums = 4096;  // Of a block.
 
 template <class T>
 using BlockSums = void (*)(const Matrix<T>& block, float scale, float* sums);
@@ -50,10 +50,11 @@ void of_long_rows(const Matrix<T>& block, float scale, float* sums) {
   auto in_tail = lane_numbers() < static_cast<int32_t>(length - whole);
   for (int64_t r = 0; r < block.rows; ++r) {
     const T* row = block.row(r);
-    FloatVec chains[kChains] = {};
+    FloatVec chains[kSideBySide] = {};
     int64_t i = 0;
-    for (; i + kChains * N <= length; i += kChains * N) {
-      unroll<kChains>([&](auto c) { chains[c] += square(load_floats(row + i + c * N) * scale); });
+    for (; i + kSideBySide * N <= length; i += kSideBySide * N) {
+      unroll<kSideBySide>(
+          [&](auto c) { chains[c] += square(load_floats(row + i + c * N) * scale); });
     }
     for (; i < whole; i += N) chains[0] += square(load_floats(row + i) * scale);
     if (whole < length) {
@@ -82,6 +83,7 @@ void of_short_rows(const Matrix<T>& block, float scale, float* sums) {
   auto in_row = lane_numbers() % kSlot < length;
   const T* at = block.first;
   auto next = [&]() JAX_OPS_INLINE {
+    prefetch_stream(at);
     FloatVec values = load_floats(std::exchange(at, at + N / kSlot * length));
     if constexpr (2 < kSlot && kSlot < N) values = permute(values, values, source);
     return square(in_row ? values * scale : 0);
@@ -104,19 +106,27 @@ BlockSums<T> row_kernel(const Matrix<T>& matrix) {
   }
 }
 
-template <class T>
-void of_columns(const Matrix<T>& matrix, float scale, float* sums) {
-  Matrix<T> block = matrix;  // A copy, which the stores can't alias.
-  for_vectors<N>(block.columns, [&](auto n, int64_t i) JAX_OPS_INLINE {
-    Vec<float, n> sum = {};
-    auto add_row = [&](int64_t r) { sum += square(load_floats<n>(block.row(r) + i) * scale); };
-    if (n == N && block.rows == kColumnBlock) {
-      unroll<kColumnBlock>(add_row);
-    } else {
-      for (int64_t r = 0; r < block.rows; ++r) add_row(r);
-    }
+template <int kRows, class T>
+JAX_OPS_INLINE inline void add_rows(const T* first, int64_t step, int64_t length, float scale,
+                                    float* sums) {
+  for_vectors<N>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+    auto sum = load<n>(sums + i);
+    unroll<kRows>([&](auto r) { sum += square(load_floats<n>(first + r * step + i) * scale); });
     store<n>(sums + i, sum);
   });
+}
+
+// The rows that are read side by side lie far apart, so that each is part of a long stream.
+template <class T>
+void of_columns(const Matrix<T>& block, float scale, float* sums) {
+  std::fill_n(sums, block.columns, 0);
+  int64_t apart = block.rows / kSideBySide;
+  for (int64_t r = 0; r < apart; ++r) {
+    add_rows<kSideBySide>(block.row(r), apart * block.pitch, block.columns, scale, sums);
+  }
+  for (int64_t r = apart * kSideBySide; r < block.rows; ++r) {
+    add_rows<1>(block.row(r), 0, block.columns, scale, sums);
+  }
 }
 
 // Adds the `count` sums that `kernel` finds in `block`, each at the scale that suits it.
@@ -159,29 +169,29 @@ void add_row_squares(const Matrix<T>& matrix, double* sums) {
 template <class T>
 void add_column_squares(Matrix<T> matrix, double* sums) {
   using namespace squares;
-  // Short rows that lie end to end are summed many to a row, a whole number of vectors long.
-  int64_t joined = kMostSums / matrix.columns / N * N, columns = matrix.columns;
-  joined = std::min(joined, matrix.rows / kColumnBlock / N * N);
-  if (joined && matrix.pitch == columns) {
-    double joined_sums[kMostSums];
-    int64_t length = joined * columns, rows = matrix.rows / joined;
-    std::fill_n(joined_sums, length, 0);
-    for (int64_t top = 0; top < rows; top += kColumnBlock) {
-      Matrix<T> whole{matrix.first, rows, length, length, matrix.buffer_end};
-      add_in_range(of_columns, whole.block(top, 0, kColumnBlock, length), length, joined_sums);
+  auto add = [](const Matrix<T>& matrix, double* sums) {
+    for (int64_t top = 0; top < matrix.rows; top += kLongestChain) {
+      for (int64_t left = 0; left < matrix.columns; left += kMostSums) {
+        Matrix<T> block = matrix.block(top, left, kLongestChain, kMostSums);
+        add_in_range(of_columns, block, block.columns, sums + left);
+      }
     }
+  };
+  // Short rows that lie end to end are joined into rows of a whole number of vectors.
+  constexpr int64_t kMostJoined = 1024;
+  int64_t columns = matrix.columns;
+  int64_t joined = std::min(kMostJoined / columns, matrix.rows / kSideBySide) / N * N;
+  if (joined && matrix.pitch == columns) {
+    int64_t length = joined * columns, rows = matrix.rows / joined;
+    double joined_sums[kMostJoined];
+    std::fill_n(joined_sums, length, 0);
+    add({matrix.first, rows, length, length, matrix.buffer_end}, joined_sums);
     for (int64_t i = 0; i < length; i += columns) {
       for (int64_t column = 0; column < columns; ++column) sums[column] += joined_sums[i + column];
     }
     matrix = matrix.block(rows * joined, 0, matrix.rows, columns);
   }
-  int64_t rows = columns < 4 * N ? 8 * kColumnBlock : kColumnBlock;
-  for (int64_t top = 0; top < matrix.rows; top += rows) {
-    for (int64_t left = 0; left < columns; left += kMostSums) {
-      Matrix<T> block = matrix.block(top, left, rows, kMostSums);
-      add_in_range(of_columns, block, block.columns, sums + left);
-    }
-  }
+  add(matrix, sums);
 }
 
 }  // namespace jax_ops

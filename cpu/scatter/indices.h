@@ -12,6 +12,14 @@ struct Hit {
   int64_t update, row;
 };
 
+// Some updates of one example, and their indices as they are.
+struct PlainHits {
+  const int32_t* indices;
+  Range updates;
+  int64_t first_row;
+  uint32_t rows;
+};
+
 // So many hits are found, then applied, at a time. They stay in the L1 cache.
 constexpr int64_t kMostHits = 512;
 
@@ -19,7 +27,7 @@ constexpr int64_t kMostHits = 512;
 class Indices {
  public:
   Indices(const Call& call, const Array& array)
-      : data_(array.data), bounds_(call.list("bounds")), batch_(call.integer("batch")) {
+      : data_(array.data), is_int32_(array.dtype == kDType<int32_t>), bounds_(call.list("bounds")), batch_(call.integer("batch")) {
     int64_t coordinates = checked_product(batch_, bounds_.rank());
     require(coordinates > 0 && array.size % coordinates == 0,
             "the indices do not have the planned size");
@@ -43,16 +51,33 @@ class Indices {
     }
   }
 
+  // Whether each index is one int32, which a loop can use with no step between.
+  bool plain() const { return is_int32_ && bounds_.rank() == 1 && rows_ <= INT32_MAX; }
+
+  template <class Visit>
+  void for_plain_hits(Range updates, Visit visit) const {
+    for_examples(updates, [&](Range some, int64_t first_row) {
+      visit(PlainHits{static_cast<const int32_t*>(data_), some, first_row, uint32_t(rows_)});
+    });
+  }
+
  private:
+  template <class Visit>
+  void for_examples(Range updates, Visit visit) const {
+    for (int64_t example = updates.begin / count_; example * count_ < updates.end; ++example) {
+      Range own{example * count_, (example + 1) * count_};
+      visit(Range{std::max(own.begin, updates.begin), std::min(own.end, updates.end)}, example * rows_);
+    }
+  }
+
   template <class Index, bool kOneCoordinate>
   int64_t find_as(Range updates, Hit* hits) const {
     const Index* indices = static_cast<const Index*>(data_);
     const int depth = kOneCoordinate ? 1 : bounds_.rank();
     const uint64_t first_bound = bounds_[0];
-    int64_t found = 0, update = updates.begin;
-    for (int64_t example = update / count_; update < updates.end; ++example) {
-      uint64_t first_row = example * rows_;
-      for (int64_t end = std::min(updates.end, (example + 1) * count_); update < end; ++update) {
+    int64_t found = 0;
+    for_examples(updates, [&](Range some, uint64_t first_row) {
+      for (int64_t update = some.begin; update < some.end; ++update) {
         // A negative coordinate becomes a huge one.
         uint64_t row = indices[update * depth];
         bool inside = row < first_bound;
@@ -64,11 +89,12 @@ class Indices {
         hits[found] = {update, static_cast<int64_t>(first_row + row)};
         found += inside;
       }
-    }
+    });
     return found;
   }
 
   const void* data_;
+  bool is_int32_;
   Sizes bounds_;
   int64_t batch_, count_, rows_;  // The last two are of one example.
   int64_t (Indices::*find_)(Range, Hit*) const;

@@ -108,4 +108,13 @@ template <class Rule>
   }
 }
 
+// For rows of one element, where storing the hits would cost as much as applying them.
+template <class Rule>
+[[gnu::noinline]] void apply_plain(const Rule rule, const PlainHits hits) {
+  for (int64_t update = hits.updates.begin; update < hits.updates.end; ++update) {
+    uint32_t row = hits.indices[update];
+    if (row < hits.rows) rule.template meet<1>(hits.first_row + row, update);
+  }
+}
+
 }  // namespace jax_ops

@@ -79,6 +79,12 @@ JAX_OPS_INLINE inline void store(T* to, Vec<T, N> vector) {
   }
 }
 
+// For a loop that reads in order but computes too much for the core to run far ahead by itself.
+JAX_OPS_INLINE inline void prefetch_stream(const void* at) {
+  constexpr uintptr_t kBytesAhead = 2048;
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kBytesAhead));
+}
+
 template <int N>
 using Count = std::integral_constant<int, N>;
 

@@ -25,5 +25,5 @@ CPU = Profile(
     scratch_bytes=256 << 10,  # Half of a small L2 cache.
     alignment=64,
     vector_bytes=64,
-    burst_bytes=16 << 10,
+    burst_bytes=128 << 10,  # The prefetcher is slow to pick up a new stream.
 )
