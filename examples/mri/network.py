@@ -1,4 +1,4 @@
-"""A small 3-D network, whose decoder unpools with the encoder's indices as SegNet's does."""
+"""A small 3-D U-Net: a path at half the resolution adds context to the fine features."""
 
 from typing import Any
 
@@ -16,10 +16,11 @@ def network(ops: Any, layers: Layers, scans: Array) -> Array:
     """The logits of each voxel of a batch of volumes, whose sides are even."""
     encode, widen, narrow, decode, classify = layers
     fine = ops.relu(_convolve(encode, scans[..., None]))
-    coarse, argmax = ops.max_pool3d_with_argmax(fine, 2, data_format=_LAYOUT)
+    coarse = ops.max_pool3d(fine, 2, stride=2, data_format=_LAYOUT)
     coarse = ops.relu(_convolve(widen, coarse))
     coarse = ops.relu(_convolve(narrow, coarse))
-    fine += ops.max_unpool3d(coarse, argmax, 2, data_format=_LAYOUT)
+    # Unpooling with the encoder's argmax, as SegNet does, scores a little lower on this scan.
+    fine += coarse.repeat(2, axis=1).repeat(2, axis=2).repeat(2, axis=3)
     return ops.relu(_convolve(decode, fine)) @ classify.weights + classify.bias
 
 
