@@ -1,5 +1,7 @@
 // Scatter max and min, and the two kernels of their gradient. `tiling.scatter.ScatterPlan`
 // describes the strategies. None needs atomics, and all give the same bits on every run.
+#include <optional>
+
 #include "scatter/bins.h"
 #include "scatter/rules.h"
 
@@ -54,42 +56,28 @@ struct Scatter {
 // a private copy of it.
 struct Steps {
   std::function<void(void* out, Range elements)> start;
-  std::function<void(void* out, const Hit*, int64_t count, Range columns)> apply;
-  std::function<void(void* out, PlainHits)> apply_plain;
+  std::function<void(void* out, Hits& hits, Range columns)> apply;
   std::function<void(void* out, const void* copy, Range elements)> merge;
 };
 
 template <class Rule>
 Steps steps_of(Rule rule, int64_t width) {
-  using Out = decltype(rule.out);
-  auto into = [rule](void* out) {
-    Rule redirected = rule;
-    redirected.out = static_cast<Out>(out);
-    return redirected;
-  };
+  using Out = typename Rule::Out;
   return {[](void* out, Range elements) {
-            std::fill_n(static_cast<Out>(out) + elements.begin, elements.size(), Rule::kStart);
+            std::fill_n(static_cast<Out*>(out) + elements.begin, elements.size(), Rule::kStart);
           },
-          [=](void* out, const Hit* hits, int64_t count, Range columns) {
-            apply(into(out), hits, count, width, columns);
+          [=](void* out, Hits& hits, Range columns) {
+            Rule redirected = rule;
+            redirected.out = static_cast<Out*>(out);
+            apply(redirected, hits, width, columns);
           },
-          [=](void* out, PlainHits hits) { apply_plain(into(out), hits); },
           [](void* out, const void* copy, Range elements) {
-            Out to = static_cast<Out>(out) + elements.begin;
-            auto from = static_cast<const std::remove_pointer_t<Out>*>(copy) + elements.begin;
-            for_vectors<Rule::kStep>(elements.size(), [&](auto n, int64_t i) JAX_OPS_INLINE {
-              Rule::template merge<n>(to + i, from + i);
+            Out* to = static_cast<Out*>(out) + elements.begin;
+            const Out* from = static_cast<const Out*>(copy) + elements.begin;
+            for_vectors<kLanes<Out>>(elements.size(), [&](auto n, int64_t i) JAX_OPS_INLINE {
+              store<n>(to + i, Rule::merged(load<n>(to + i), load<n>(from + i)));
             });
           }};
-}
-
-void apply_updates(const Scatter& s, const Steps& steps, void* out, Range updates, Range columns) {
-  if (s.width == 1 && s.indices.plain()) {
-    return s.indices.for_plain_hits(updates, [&](PlainHits hits) { steps.apply_plain(out, hits); });
-  }
-  s.indices.for_hits(updates, [&](const Hit* hits, int64_t count, Range) {
-    steps.apply(out, hits, count, columns);
-  });
 }
 
 void in_pieces(const Workers& workers, const Array& array, const std::function<void(Range)>& work) {
@@ -101,15 +89,23 @@ void in_pieces(const Workers& workers, const Array& array, const std::function<v
 }
 
 void by_rows(const Call& call, const Scatter& s, const Steps& steps, const Array& out, bool fresh) {
-  require(s.tiling.grid[1] == 1, "a task must own whole rows");
-  Bins bins(s.indices, s.tiling.tile[0], call.integer("chunk"), s.workers);
-  s.workers.run(s.tiling.tiles(), [&](int64_t owner, int64_t) {
-    Range rows = s.range(owner, 0);
+  int64_t owners = call.integer("cores"), chunk = call.integer("chunk");
+  require(s.tiling.grid[1] == 1 && owners <= s.tiling.tiles(), "each core must own whole rows");
+  std::optional<Bins> bins;
+  if (chunk) bins.emplace(s.indices, s.tiling.tile[0], owners, chunk, s.workers);
+  s.workers.run(owners, [&](int64_t owner, int64_t) {
+    Range tiles = share(s.tiling.tiles(), owners, owner);
+    Range rows{s.range(tiles.begin, 0).begin, s.range(tiles.end - 1, 0).end};
     if (fresh) steps.start(out.data, {rows.begin * s.width, rows.end * s.width});
-    bins.for_hits(owner, [&](const Hit* hits, int64_t count) {
-      steps.apply(out.data, hits, count, {0, s.width});
-    });
+    auto apply = [&](Hits& hits, auto...) { steps.apply(out.data, hits, {0, s.width}); };
+    bins ? bins->for_hits(owner, apply)
+         : s.indices.for_hits(s.indices.updates_for(rows), rows, apply);
   });
+}
+
+void apply_updates(const Scatter& s, const Steps& steps, void* out, Range updates, Range columns) {
+  s.indices.for_hits(updates, {0, s.indices.rows()},
+                     [&](Hits& hits, Range) { steps.apply(out, hits, columns); });
 }
 
 void by_columns(const Scatter& s, const Steps& steps, const Array& out) {
@@ -182,13 +178,13 @@ void gather_ties(const Call& call) {
                        updates.as<T>()};
     s.workers.run(s.tiling.tiles(), [&](int64_t tile, int64_t) {
       Range columns = s.range(tile, 1);
-      s.indices.for_hits(s.range(tile, 0), [&](const Hit* hits, int64_t count, Range seen) {
-        if (count < seen.size()) {  // Dropped updates get no gradient.
+      s.indices.for_hits(s.range(tile, 0), {0, s.indices.rows()}, [&](Hits& hits, Range seen) {
+        if (hits.count < seen.size()) {  // Dropped updates get no gradient.
           for (int64_t update = seen.begin; update < seen.end; ++update) {
             std::fill_n(rule.out + update * s.width + columns.begin, columns.size(), T{});
           }
         }
-        apply(rule, hits, count, s.width, columns);
+        apply(rule, hits, s.width, columns);
       });
     });
   });

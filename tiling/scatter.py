@@ -12,7 +12,10 @@ _WIDE_ROW_BYTES = 4096
 _MANY_INDICES_PER_CORE = 64
 _TRAFFIC_PER_COPIED_BYTE = 6
 _BIN_ENTRY_BYTES = 8
-_MOST_OWNED_ROWS = 1 << 32
+_MOST_CHUNK = 1 << 16
+_MOST_READERS = 4
+_TILES_PER_OWNER = 32
+_COPY_PER_SCRATCH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +25,14 @@ class ScatterPlan(Plan):
     - "elements" and "indices": the cores share out the updates, narrow and wide. Two of them may
       meet at a row, so a device either sorts the updates first or gives each core a copy of ref.
     - "columns": the cores share out the columns, and each applies every update.
-    - "rows": the updates are binned by the core that owns their row.
+    - "rows": each core owns a run of rows. A few cores each pick theirs out of the indices; for
+      more, the updates are first binned by owner.
     - "gather": nothing is scattered; each update reads its row.
     """
 
     problem: "ScatterProblem"
-    chunk: int
-    """How many indices are turned into rows, and binned, at a time."""
+    chunk: int = 0
+    """How many updates are binned at a time; 0 if none are."""
     copies: int = 0
     """Private copies of ref, which are merged at the end."""
     chain: int = 0
@@ -38,6 +42,8 @@ class ScatterPlan(Plan):
     def tasks(self) -> int:
         if self.strategy == "columns":
             return self.grid[1]
+        if self.strategy == "rows":
+            return self.cores
         return self.copies + 1 if self.copies else self.tiles
 
     def task_of(self, position: Shape) -> int:
@@ -60,6 +66,7 @@ class ScatterProblem:
     result_itemsize: int
     gathers: bool = False
     """Whether the result has the updates' shape, as their gradient does."""
+    batch: int = 1
 
     @property
     def traffic(self) -> int:
@@ -90,7 +97,8 @@ class ScatterProblem:
             if cores > 1 and row_bytes >= _WIDE_ROW_BYTES * cores:
                 return "columns"
             copies_pay = (cores - 1) * self.ref_bytes * _TRAFFIC_PER_COPIED_BYTE <= self.traffic
-            return by_updates if copies_pay else "rows"
+            cached = self.ref_bytes <= _COPY_PER_SCRATCH * profile.scratch_bytes
+            return by_updates if cores == 1 or (copies_pay and cached) else "rows"
         if by_updates == "elements" or "columns" not in profile.strategies:
             return by_updates
         if row_bytes > _WIDE_ROW_BYTES and self.count > _MANY_INDICES_PER_CORE * profile.cores:
@@ -134,28 +142,29 @@ class ScatterProblem:
             scratch_bytes=tiler.scratch_bytes,
             workspace_bytes=workspace_bytes,
             problem=self,
-            chunk=tiler.tile[0],
             copies=copies,
             chain=profile.chain,
         )
 
     def _plan_rows(self, profile: Profile, cores: int) -> Plan:
-        # A power of two, so that finding a row's owner is a shift.
-        fair = max(1, self.rows // profile.tiles_for(cores))
-        owned = min(1 << fair.bit_length() - 1, _MOST_OWNED_ROWS)
-        owners = ceil_div(self.rows, owned)
-        chunk = ceil_div(self.count, profile.tiles_for(cores))
-        chunk = max(1, min(chunk, profile.scratch_bytes // (2 * _BIN_ENTRY_BYTES)))
-        bin_starts = prod((ceil_div(self.count, chunk), owners + 1, 4))
+        # A power of two, so that finding a row's tile is a shift.
+        tile_rows = 1 << max(1, self.rows // (cores * _TILES_PER_OWNER)).bit_length() - 1
+        cores = min(cores, ceil_div(self.rows, tile_rows))
+        chunk = workspace_bytes = 0
+        if cores > _MOST_READERS * self.batch:
+            chunk = ceil_div(self.count, profile.tiles_for(cores))
+            chunk = max(1, min(chunk, profile.scratch_bytes // _BIN_ENTRY_BYTES, _MOST_CHUNK))
+            bin_starts = prod((ceil_div(self.count, chunk), cores + 2, 4))
+            workspace_bytes = self.count * _BIN_ENTRY_BYTES + bin_starts
         return ScatterPlan(
             device=profile.name,
             strategy="rows",
             axes=("row", "column"),
             shape=(self.rows, self.width),
-            tile=(owned, self.width),
-            cores=min(cores, owners),
-            scratch_bytes=2 * chunk * _BIN_ENTRY_BYTES,
-            workspace_bytes=self.count * _BIN_ENTRY_BYTES + bin_starts,
+            tile=(tile_rows, self.width),
+            cores=cores,
+            scratch_bytes=chunk * _BIN_ENTRY_BYTES,
+            workspace_bytes=workspace_bytes,
             problem=self,
             chunk=chunk,
         )

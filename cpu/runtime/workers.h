@@ -13,6 +13,9 @@ struct Range {
   int64_t begin, end;
 
   int64_t size() const { return end - begin; }
+  Range within(Range other) const {
+    return {std::clamp(begin, other.begin, other.end), std::clamp(end, other.begin, other.end)};
+  }
 };
 
 // One taker's run of the items, as `tiling.plan.share` deals them.

@@ -8,112 +8,108 @@
 
 namespace jax_ops {
 
-// A rule has
-// - kStep, the elements that it takes at a time;
-// - meet<n>(at, from), for n elements at offset `at` in ref and `from` in the updates;
-// - prefetch(at, from), for one cache line of each.
-// One that writes ref's shape also has `out`, the `kStart` of a private copy of that, and the
-// merge<n>(out, copy) of such a copy.
+// Below, `at` is an offset in ref and `from` one in the updates. Every rule has
+// - next<n>(at, from), the new value of n elements of its result;
+// - target(at, from), where that goes;
+// - prefetch_row(at).
+// One that writes ref's shape can also work on a private copy of it, which starts as `kStart` and
+// is merged in the end.
 
 template <class T, bool kIsMax>
 struct Extreme {
-  static constexpr int kStep = kLanes<T>;
+  using Out = T;
   static constexpr T kStart = kIsMax ? lowest<T>() : highest<T>();
 
   T* out;
   const T* updates;
 
-  template <int n>
-  JAX_OPS_INLINE static void merge(T* to, const T* from) {
-    auto old = load<n>(to), update = load<n>(from);
-    auto better = (kIsMax ? less<T>(old, update) : less<T>(update, old)) ? update : old;
-    store<n>(to, is_nan<T>(update) ? update : better);
+  template <class V>
+  JAX_OPS_INLINE static V merged(V old, V update) {
+    V better = (kIsMax ? less<T>(old, update) : less<T>(update, old)) ? update : old;
+    return is_nan<T>(update) ? update : better;
   }
   template <int n>
-  JAX_OPS_INLINE void meet(int64_t at, int64_t from) const {
-    merge<n>(out + at, updates + from);
+  JAX_OPS_INLINE auto next(int64_t at, int64_t from) const {
+    return merged(load<n>(out + at), load<n>(updates + from));
   }
-  JAX_OPS_INLINE void prefetch(int64_t at, int64_t from) const {
-    __builtin_prefetch(out + at);
-    __builtin_prefetch(updates + from);
-  }
+  JAX_OPS_INLINE T* target(int64_t at, int64_t) const { return out + at; }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const { __builtin_prefetch(out + at); }
 };
 
 template <class T>
 struct CountTies {
-  static constexpr int kStep = kFloatLanes;
-  static constexpr int32_t kStart = 0;
+  using Out = int32_t;
+  static constexpr Out kStart = 0;
 
-  int32_t* out;
+  Out* out;
   const T *result, *updates;
 
-  template <int n>
-  JAX_OPS_INLINE static void merge(int32_t* to, const int32_t* from) {
-    store<n>(to, load<n>(to) + load<n>(from));
+  template <class V>
+  JAX_OPS_INLINE static V merged(V a, V b) {
+    return a + b;
   }
   template <int n>
-  JAX_OPS_INLINE void meet(int64_t at, int64_t from) const {
+  JAX_OPS_INLINE auto next(int64_t at, int64_t from) const {
     auto count = load<n>(out + at);
-    auto tied = load_floats<n>(result + at) == load_floats<n>(updates + from);
-    store<n>(out + at, tied ? count + 1 : count);
+    return load_floats<n>(result + at) == load_floats<n>(updates + from) ? count + 1 : count;
   }
-  JAX_OPS_INLINE void prefetch(int64_t at, int64_t from) const {
+  JAX_OPS_INLINE Out* target(int64_t at, int64_t) const { return out + at; }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const {
     __builtin_prefetch(out + at);
     __builtin_prefetch(result + at);
-    __builtin_prefetch(updates + from);
   }
 };
 
 template <class T>
 struct GatherTies {
-  static constexpr int kStep = kLanes<T>;
+  using Out = T;
 
   T* out;
   const T *share, *result, *updates;
 
   template <int n>
-  JAX_OPS_INLINE void meet(int64_t at, int64_t from) const {
-    auto tied = equal<T>(load<n>(result + at), load<n>(updates + from));
+  JAX_OPS_INLINE auto next(int64_t at, int64_t from) const {
     auto shared = load<n>(share + at);
-    store<n>(out + from, tied ? shared : 0);
+    return equal<T>(load<n>(result + at), load<n>(updates + from)) ? shared : 0;
   }
-  JAX_OPS_INLINE void prefetch(int64_t at, int64_t) const {
+  JAX_OPS_INLINE T* target(int64_t, int64_t from) const { return out + from; }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const {
     __builtin_prefetch(share + at);
     __builtin_prefetch(result + at);
   }
 };
 
-// Applies a rule to some columns of each hit. Rows are scattered, so the loop fetches ahead.
-template <class Rule>
-[[gnu::noinline]] void apply(const Rule rule, const Hit* hits, int64_t count, int64_t width,
-                             Range columns) {
-  constexpr int64_t kLine = kCacheLine / sizeof(*rule.updates);
-  constexpr int64_t kLinesAhead = 32, kMostLinesOfRow = 8;
-  if (width == 1) {
-    for (int64_t i = 0; i < count; ++i) rule.template meet<1>(hits[i].row, hits[i].update);
-    return;
+// Applies a rule to some columns of each hit, in the widest vectors that they fill. Rows are
+// scattered, so it fetches those of a later hit as it goes.
+template <class Rule, int n = kLanes<typename Rule::Out>>
+[[gnu::noinline]] void apply(const Rule rule, Hits& hits, int64_t width, Range columns) {
+  if constexpr (n > 1) {
+    if (columns.size() < n) return apply<Rule, n / 2>(rule, hits, width, columns);
   }
-  int64_t length = columns.size(), fetched = std::min(length, kMostLinesOfRow * kLine);
-  int64_t ahead = kLinesAhead / ceil_div(fetched, kLine);
-  for (int64_t i = -ahead; i < count; ++i) {
-    if (i + ahead < count) {
-      int64_t at = hits[i + ahead].row * width + columns.begin;
-      int64_t from = hits[i + ahead].update * width + columns.begin;
-      for (int64_t c = 0; c < fetched; c += kLine) rule.prefetch(at + c, from + c);
-    }
-    if (i < 0) continue;
-    int64_t at = hits[i].row * width + columns.begin, from = hits[i].update * width + columns.begin;
-    for_vectors<Rule::kStep>(
-        length, [&](auto n, int64_t c) JAX_OPS_INLINE { rule.template meet<n>(at + c, from + c); });
-  }
-}
+  constexpr bool kWide = n == kLanes<typename Rule::Out>;
+  const int count = hits.count;
+  const int64_t last = columns.end - n;
+  const int ahead =
+      std::clamp<int64_t>(Hits::kMostAhead * kCacheLine / (columns.size() * sizeof(*rule.updates)),
+                          1, Hits::kMostAhead);
+  std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
+  std::fill_n(hits.updates + count, Hits::kMostAhead, 0);
 
-// For rows of one element, where storing the hits would cost as much as applying them.
-template <class Rule>
-[[gnu::noinline]] void apply_plain(const Rule rule, const PlainHits hits) {
-  for (int64_t update = hits.updates.begin; update < hits.updates.end; ++update) {
-    uint32_t row = hits.indices[update];
-    if (row < hits.rows) rule.template meet<1>(hits.first_row + row, update);
+  for (int i = 0; i < count; ++i) {
+    int64_t at = hits.rows[i] * width, from = hits.updates[i] * width;
+    auto next = [&](int64_t column) JAX_OPS_INLINE {
+      rule.prefetch_row(hits.rows[i + ahead] * width + column);
+      if (kWide) __builtin_prefetch(rule.updates + hits.updates[i + ahead] * width + column);
+      return rule.template next<n>(at + column, from + column);
+    };
+    // The last vector may overlap the one before, so it is read before that is written.
+    auto* target = rule.target(at, from);
+    auto tail = next(last);
+    for (int64_t column = columns.begin; n > 1 && column < last; column += n) {
+      store<n>(target + column, next(column));
+      if (!kWide) break;
+    }
+    store<n>(target + last, tail);
   }
 }
 
