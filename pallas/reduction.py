@@ -31,7 +31,7 @@ def add_compensated(total: Array, excess: Array, term: Array) -> tuple[Array, Ar
 
 def combine(totals: Array, scales: Array) -> tuple[Array, Array]:
     """Adds partial sums along the first axis. Each has a scale of its own, as does the result."""
-    return pick_scale(*(jnp.sum(sums, 0) for sums in at_every_scale(totals, scales)))
+    return pick_scale(*jnp.sum(jnp.stack(at_every_scale(totals, scales)), 1))
 
 
 def leaf_by_leaf(

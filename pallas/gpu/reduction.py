@@ -14,7 +14,7 @@ from .. import Mode
 from ..reduction import Axes, add_compensated, combine, leaf_by_leaf, scaled_squares
 from .launch import launch
 from .memory import Buffer, all_of
-from .tile import Index, Tile, repeat, threads_for, unravel
+from .tile import Index, Tile, repeat, share, threads_for, unravel
 
 _PLAIN_STEPS = 64
 """A running float32 sum of this many terms is within 4e-6; more are added with compensation."""
@@ -74,14 +74,8 @@ class _Task:
         kept_grid = self._only(plan.grid, reduced=False)
         self.group, *position = unravel(number, (plan.groups, *kept_grid))
         self.first = Tile(plan.shape, plan.tile, position)
-
-        each, extra = divmod(plan.steps, plan.groups)
-        self.most_steps = each + bool(extra)
-        self.start: Index = self.group * each
-        self.steps: Index = each
-        if extra:
-            self.start += jnp.minimum(self.group, extra)
-            self.steps += jnp.less(self.group, extra).astype(np.int32)
+        self.start, self.steps = share(plan.steps, plan.groups, self.group)
+        self.most_steps = ceil_div(plan.steps, plan.groups)
 
     def sum_in_range(self, x: Buffer, wide: np.dtype) -> tuple[Array, Array]:
         """Sums unscaled; if an output leaves the safe range, once more with the scale it needs."""

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from ...numerics import Extreme, extreme, locate_rows, sum_dtype
-from ...tiling.profile import ceil_div
+from ...tiling.profile import Shape, ceil_div
 from ...tiling.scatter import ScatterPlan
 from .. import Mode
 from .launch import launch
@@ -37,7 +37,7 @@ def scatter(
     execution: Mode,
 ) -> Array:
     rows = _flat_rows(ref, indices, batch_rank, plan)
-    return _fold(partial(extreme, mode), ref, rows, _value, [updates], plan, execution)
+    return _fold("scatter", partial(extreme, mode), ref, rows, _value, [updates], plan, execution)
 
 
 def count_ties(
@@ -50,7 +50,7 @@ def count_ties(
     execution: Mode,
 ) -> Array:
     rows, zeros = _flat_rows(result, indices, batch_rank, plan), jnp.zeros(result.shape, np.int32)
-    return _fold(jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
+    return _fold("count_ties", jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
 
 
 def gather_ties(
@@ -106,6 +106,7 @@ def _is_tie(buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mas
 
 
 def _fold(
+    name: str,
     combine: Combine,
     target: Array,
     rows: Array,
@@ -118,25 +119,22 @@ def _fold(
     # A radix sort takes a pass for each byte of the key.
     keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
     keys, order = lax.sort_key_val(keys, lax.iota(np.int32, keys.size))
-    operands, span = [order, *sources], 1
-    while True:
-        chains = ceil_div(keys.size, span * plan.chain)
-        lanes = min(plan.tile[0], 1 << (chains - 1).bit_length())
-        left_over = [ShapeDtypeStruct((chains, plan.problem.width), target.dtype)] * (chains > 1)
+    operands, span, itemsize = [order, *sources], 1, target.dtype.itemsize
+    while items := keys.size // span:
+        chains, left = ceil_div(items, plan.chain), items // plan.chain
+        sides = (min(plan.tile[0], 1 << (chains - 1).bit_length()), plan.tile[1])
+        left_over = [ShapeDtypeStruct((left, plan.problem.width), target.dtype)] if left else []
         *operands, target = launch(
-            partial(_fold_chains, plan, combine, term, span, lanes),
+            partial(_fold_chains, plan, combine, term, span, sides),
             [keys, *operands],
             [*left_over, target],
-            name="scatter",
-            programs=ceil_div(chains, lanes) * plan.grid[1],
-            threads=threads_for(
-                plan.shape, (lanes, plan.tile[1]), target.dtype.itemsize, vectors=1
-            ),
+            name=name,
+            programs=ceil_div(chains, sides[0]) * plan.grid[1],
+            threads=threads_for(plan.shape, sides, itemsize, vectors=min(itemsize, 2)),
             execution=execution,
         )
-        if not left_over:
-            return target
         term, span = _value, span * plan.chain
+    return target
 
 
 def _fold_chains(
@@ -144,44 +142,41 @@ def _fold_chains(
     combine: Combine,
     term: Term,
     span: int,
-    lanes: int,
+    sides: Shape,
     number: Array,
     keys: Buffer,
     *buffers: Buffer,
 ) -> None:
-    """One pass, whose every item is what is left of `span` sorted updates: their last run."""
-    width, no_row = plan.problem.width, plan.problem.rows
-    items = ceil_div(keys.size, span)
-    chains = ceil_div(items, plan.chain)
+    """One pass, whose every item is what is left of `span` sorted updates: their last run.
+
+    Items past the end count as dropped, so a chain that is cut short leaves nothing.
+    """
+    width, no_row, items = plan.problem.width, plan.problem.rows, keys.size // span
     *sources, target = buffers
     order = sources.pop(0) if span == 1 else None
-    left_over = sources.pop() if chains > 1 else None
+    left_over = sources.pop() if items >= plan.chain else None
 
-    position = unravel(number, (ceil_div(chains, lanes), plan.grid[1]))
-    tile = Tile((chains, width), (lanes, plan.tile[1]), position)
+    shape = (ceil_div(items, plan.chain), width)
+    tile = Tile(shape, sides, unravel(number, tuple(map(ceil_div, shape, sides))))
     chain, column = tile.coordinates
     in_row = tile.inside((1, width))
 
     def fold_item(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         run_row, run = state
         item = chain * plan.chain + step
-        exists = item < items
-        last_update = item * span + jnp.minimum(keys.size - item * span, span) - 1
-        row = keys.load(last_update, exists, no_row).astype(np.int32)
-        source = item if order is None else order.load(item, exists)
+        row = keys.load(item * span + (span - 1), item < items, no_row).astype(np.int32)
+        source = item if order is None else order.load(item, item < items)
         lands = all_of(row < no_row, in_row)
         value = term(sources, source * width + column, row * width + column, lands).astype(
             run.dtype
         )
 
-        # With no next pass, one step past the end closes the last run.
-        starts = row != run_row if left_over is None else (row != run_row) & exists
-        finished, closes = run_row * width + column, all_of(starts & (run_row < no_row), in_row)
-        target.store(finished, combine(target.load(finished, closes), run), closes)
-        run = jnp.where(starts, value, jnp.where(exists, combine(run, value), run))
-        return jnp.where(starts, row, run_row), run
+        landing = run_row * width + column
+        ends = all_of(row != run_row, run_row < no_row, in_row)
+        target.store(landing, combine(target.load(landing, ends), run), ends)
+        return row, jnp.where(row == run_row, combine(run, value), value)
 
     start = lax.full(chain.shape, no_row, np.int32), lax.full(tile.lanes(), 0, target.dtype)
-    _, run = repeat(items + 1 if left_over is None else plan.chain, fold_item, start)
+    _, run = repeat(min(plan.chain, items + 1), fold_item, start)
     if left_over is not None:
-        left_over.store(tile.offsets(), run, tile.inside())
+        left_over.store(tile.offsets(), run, all_of(chain < items // plan.chain, in_row))

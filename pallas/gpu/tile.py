@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -22,7 +23,7 @@ def quotient(dividend: Array, divisor: int) -> Array:
     return dividend if divisor == 1 else lax.div(dividend, np.int32(divisor))
 
 
-def unravel(index: Array, sizes: Shape) -> list[Index]:
+def unravel(index: Any, sizes: Shape) -> list[Index]:
     """The digits of `index`, in the mixed radix `sizes`."""
     digits: list[Index] = [0] * len(sizes)
     axes = [axis for axis, size in enumerate(sizes) if size > 1]
@@ -41,6 +42,14 @@ def ravel(digits: Iterable[Index], sizes: Shape) -> Any:
         if size > 1:
             index = digit if isinstance(index, int) and not index else index * size + digit
     return index
+
+
+def share(items: int, takers: int, taker: Index) -> tuple[Index, Index]:
+    """Where one taker's run of the items starts, and its length: the planner's `share`, traced."""
+    each, extra = divmod(items, takers)
+    if not extra:
+        return taker * each, each
+    return taker * each + jnp.minimum(taker, extra), each + jnp.less(taker, extra).astype(np.int32)
 
 
 def repeat(times: Index, step: Callable[[Any, T], T], state: T) -> T:

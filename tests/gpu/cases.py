@@ -1,0 +1,157 @@
+"""Large calls that between them reach every kernel, path and dtype. Only their types exist."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jax_ops
+from tests.support import FLOATS, INTEGERS
+
+ALL_FLOATS = (*FLOATS, "float64")
+GATED = (*ALL_FLOATS, "int8", "uint8", "int32", "int64")
+SCATTERED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool")
+
+_VOLUME = (32, 64, 64)
+_SHAPES = {"NCDHW": (16, 32, *_VOLUME), "NDHWC": (16, *_VOLUME, 32)}
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable
+    types: list
+    kernels: set
+    """The names of those that it runs."""
+    donated: tuple = ()
+
+
+def _type(shape, dtype):
+    return jax.ShapeDtypeStruct(shape, jnp.dtype(dtype))
+
+
+def gate(*shapes):
+    function = jax_ops.threshold_grad if len(shapes) == 2 else partial(jax_ops.threshold, value=3)
+    return lambda dtype: Call(function, [_type(shape, dtype) for shape in shapes], {"gate"})
+
+
+def reduction(function, *shapes, **options):
+    def of_leaves(*leaves):
+        return function(leaves if len(leaves) > 1 else leaves[0], **options)
+
+    return lambda dtype: Call(of_leaves, [_type(s, dtype) for s in shapes], {"sum_squares"})
+
+
+def _with_argmax(data_format, window, dtype):
+    index_dtype = "int64" if dtype == "float64" else "int32"
+    options = {"data_format": data_format, "index_dtype": index_dtype}
+    return lambda x: jax_ops.max_pool3d_with_argmax(x, *window, **options)
+
+
+def pool(data_format, *window, shape=None, argmax=True):
+    def call(dtype):
+        def alone(x):
+            return jax_ops.max_pool3d(x, *window, data_format=data_format)
+
+        function = _with_argmax(data_format, window, dtype) if argmax else alone
+        return Call(function, [_type(shape or _SHAPES[data_format], dtype)], {"pool"})
+
+    return call
+
+
+def pool_grad(data_format, *window, shape=None):
+    def call(dtype):
+        x = _type(shape or _SHAPES[data_format], dtype)
+
+        def function(grad, argmax):
+            return jax_ops.max_pool3d_grad_with_argmax(
+                jnp.zeros_like(x), grad, argmax, *window, data_format=data_format
+            )
+
+        outputs = jax.eval_shape(_with_argmax(data_format, window, dtype), x)
+        return Call(function, list(outputs), {"pool_grad"})
+
+    return call
+
+
+def scatter(function, rows, count, *columns, differentiated=False):
+    def value_and_gradients(ref, indices, updates):
+        result, pull_back = jax.vjp(lambda r, u: function(r, indices, u), ref, updates)
+        return pull_back(result)
+
+    def call(dtype):
+        ref, updates = _type((rows, *columns), dtype), _type((count, *columns), dtype)
+        types = [ref, _type((count, 1), "int32"), updates]
+        if differentiated:
+            return Call(value_and_gradients, types, {"scatter", "count_ties", "gather_ties"})
+        return Call(function, types, {"scatter"}, donated=(0,))
+
+    return call
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    call: Callable
+    """Of a dtype."""
+    dtypes: tuple
+    streams: bool = True
+    """Whether its rows are aligned and contiguous, so that it should load 128 bits at a time."""
+
+
+_NORM, _MAX, _MIN = jax_ops.euclidean_norm, jax_ops.scatter_nd_max, jax_ops.scatter_nd_min
+_TWO = ("float32", "bfloat16")
+_ODD = (33, 7, 31, 45, 37)
+
+CASES = [
+    Case("threshold_grad", gate((2**26,), (2**26,)), GATED),
+    Case("threshold, odd length", gate((2**26 + 1,)), GATED),
+    Case("threshold_grad, broadcast", gate((4096,), (2**15, 4096)), _TWO),
+    Case("threshold_grad, odd rows", gate((999, 1, 1), (999, 7, 9999)), ("float32", "int8"), False),
+    Case("l2_loss", reduction(jax_ops.l2_loss, (2**27,)), ALL_FLOATS),
+    Case("l2_loss, odd and longest", reduction(jax_ops.l2_loss, (2**31 - 1,)), _TWO),
+    Case("norm of rows", reduction(_NORM, (2**15, 4096), axis=1), (*ALL_FLOATS, "int32")),
+    Case("norm of columns", reduction(_NORM, (2**16, 4096), axis=0), (*ALL_FLOATS, "int32")),
+    Case("norm of channels", reduction(_NORM, (512, 256, 32, 32), axis=(0, 2, 3)), _TWO),
+    Case("norm of short rows", reduction(_NORM, (2**25, 3), axis=1), _TWO, False),
+    Case("global_norm", reduction(jax_ops.global_norm, (2**13, 2**13), (2**24,)), _TWO),
+    Case("pool, first", pool("NCDHW", 3, 2, 1), ALL_FLOATS, False),
+    Case("pool, last", pool("NDHWC", 3, 2, 1), ALL_FLOATS),
+    Case("pool, first, no argmax", pool("NCDHW", 2, argmax=False), _TWO, False),
+    Case("pool, last, no argmax", pool("NDHWC", 2, argmax=False), ALL_FLOATS),
+    Case("pool, 7x7x7", pool("NCDHW", 7, 1, 3), _TWO, False),
+    Case("pool, global", pool("NCDHW", _VOLUME), ALL_FLOATS),
+    Case("pool, global, last", pool("NDHWC", _VOLUME, argmax=False), _TWO),
+    Case("pool, odd and dilated", pool("NDHWC", 3, 1, 1, 2, shape=_ODD), _TWO, False),
+    Case("pool_grad, first", pool_grad("NCDHW", 3, 2, 1), ALL_FLOATS, False),
+    Case("pool_grad, last", pool_grad("NDHWC", 2), ALL_FLOATS),
+    Case("pool_grad, 7x7x7", pool_grad("NCDHW", 7, 1, 3), _TWO, False),
+    Case("pool_grad, global", pool_grad("NDHWC", _VOLUME), _TWO),
+    Case("pool_grad, odd and dilated", pool_grad("NCDHW", 3, 1, 1, 2, shape=_ODD), _TWO, False),
+    Case("scatter_nd_max", scatter(_MAX, 10_000, 1000, 2**16), SCATTERED),
+    Case("scatter_nd_min", scatter(_MIN, 10_000, 1000, 2**16), SCATTERED),
+    Case("scatter of rows", scatter(_MAX, 100_000, 2_000_000, 64), _TWO),
+    Case("scatter of elements", scatter(_MAX, 2**24, 2**23), ("float32", "bool"), False),
+    Case("scatter, gradient", scatter(_MAX, 100, 1000, 2**16, differentiated=True), ALL_FLOATS),
+    Case(
+        "scatter of odd rows, gradient",
+        scatter(_MIN, 10_000, 2_000_000, 3, differentiated=True),
+        ("bfloat16",),
+        False,
+    ),
+]
+
+
+def every_case_and_dtype(marks=lambda case, dtype: ()):
+    cases = [
+        pytest.param(case, dtype, id=f"{case.name}-{dtype}", marks=marks(case, dtype))
+        for case in CASES
+        for dtype in case.dtypes
+    ]
+    return pytest.mark.parametrize(("case", "dtype"), cases)
+
+
+def precision_for(dtype):
+    return jax.enable_x64(jnp.dtype(dtype).itemsize == 8)

@@ -1,0 +1,85 @@
+"""Every kernel lowers for CUDA, which refuses much that the interpreter accepts."""
+
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jax_ops
+
+from . import hopper
+from .cases import CASES, every_case_and_dtype, precision_for
+
+_QUICK = {"threshold_grad", "l2_loss", "pool, last", "pool_grad, last", "scatter, gradient"}
+
+
+def kernels_in(text):
+    calls = [line for line in text.splitlines() if hopper.TRITON_CALL in line]
+    return {re.search(r'name = "jax_ops_(\w+)"', call)[1] for call in calls}
+
+
+def quick(case, dtype):
+    return [pytest.mark.quick] if case.name in _QUICK and dtype == "float32" else []
+
+
+@every_case_and_dtype(quick)
+def test_the_default_on_cuda_is_the_kernel(case, dtype):
+    with precision_for(dtype):
+        call = case.call(dtype)
+        text = hopper.lower(call.function, *call.types)
+    assert kernels_in(text) == call.kernels
+    assert "callback" not in text
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_x64_changes_no_kernel(case):
+    with jax.enable_x64(True):
+        call = case.call("bfloat16" if "bfloat16" in case.dtypes else "float32")
+        assert kernels_in(hopper.lower(call.function, *call.types)) == call.kernels
+
+
+def test_the_program_does_not_grow_with_the_window():
+    def length(size):
+        def value_and_gradient(x):
+            y, pull_back = jax.vjp(lambda x: jax_ops.max_pool3d(x, size, 1, 1), x)
+            return pull_back(y)
+
+        return len(hopper.lower(value_and_gradient, jax.ShapeDtypeStruct((64,) * 5, np.float32)))
+
+    assert length(15) < 1.1 * length(3)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (jax_ops.l2_loss, [(2**31,)]),
+        (jax_ops.threshold_grad, [(2**16, 1), (1, 2**15)]),
+        (partial(jax_ops.max_pool3d, kernel_size=(1, 1, 2**30)), [(1, 1, 1, 2**30 + 1)]),
+    ],
+    ids=["operand", "result", "window"],
+)
+def test_what_would_overflow_an_offset_is_refused(function, shapes):
+    types = [jax.ShapeDtypeStruct(shape, np.float16) for shape in shapes]
+    (choice,) = jax_ops.explain(function, *types, device="h100")
+    assert choice.implementation == "xla" and "2³¹" in choice.reason
+    assert not kernels_in(hopper.lower(function, *types))
+    with pytest.raises(NotImplementedError, match="2³¹"):
+        hopper.lower(partial(function, implementation="pallas"), *types)
+
+
+def test_a_jax_without_triton_falls_back():
+    script = """
+import sys
+sys.modules["jax.experimental.pallas.triton"] = None
+import jax_ops, numpy
+(choice,) = jax_ops.explain(jax_ops.relu, numpy.ones(3, "float32"), device="h100")
+print(choice.implementation, choice.reason)
+"""
+    root = Path(__file__).parents[2]
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
+    assert re.match("xla JAX .* has no Triton back end", output)
