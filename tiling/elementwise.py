@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from math import prod
 
+from .layout import simplify
 from .plan import Plan, idle_plan
 from .profile import Profile, Shape
-from .runs import merge_runs
 from .tiler import Tiler
 
 
@@ -13,6 +13,8 @@ from .tiler import Tiler
 class ElementwisePlan(Plan):
     """Tiles the result. The strategy is "flat", or "broadcast" if an operand repeats."""
 
+    order: Shape
+    """The operands' axes, as they lie in memory. Only on a TPU are they out of order."""
     operand_shapes: tuple[Shape, ...]
     """Each operand in the plan's axes: of length 1 where it is broadcast."""
 
@@ -27,10 +29,12 @@ class ElementwiseProblem:
         if any(0 in shape for shape in self.shapes):
             return idle_plan(profile)
         lengths_by_axis = list(zip(*self.shapes, strict=True))
-        shape, present = merge_runs(
+        order, shape, present = simplify(
             tuple(map(max, lengths_by_axis)),
             (tuple(n != 1 for n in lengths) for lengths in lengths_by_axis),
             lone=(True,) * len(self.shapes),
+            profile=profile,
+            itemsize=self.itemsize,
         )
         operand_shapes = tuple(
             tuple(n if has_axis else 1 for n, has_axis in zip(shape, operand, strict=True))
@@ -51,5 +55,6 @@ class ElementwiseProblem:
             tile=tiler.tile,
             cores=min(cores, tiler.tiles),
             scratch_bytes=tiler.scratch_bytes,
+            order=order,
             operand_shapes=operand_shapes,
         )

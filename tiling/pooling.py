@@ -1,16 +1,17 @@
 """Plans max pooling and its gradient. Each tiles what it writes, so no element has two writers."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
+from . import staging, taps
 from .plan import Plan, idle_plan
 from .profile import Profile, Shape, ceil_div
 from .tiler import Tiler
 from .window import Window
 
 _SUM_BYTES = 4
-_LARGE_WINDOW_TAPS = 64
-_WARP_LANES = 32
+_FEW_CHANNELS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,13 @@ class PoolPlan(Plan):
 
     problem: "PoolProblem"
     taps: int = 1
-    """How many taps of each window are read side by side, each by a lane of its own."""
+    """On a GPU, how many taps of each window are read side by side, each by a lane of its own."""
+    groups: int = 1
+    """On a GPU, how many programs share a tile's taps. A second pass picks among their winners."""
+    stages: tuple[staging.Stage, ...] = ()
+    """On a TPU, what a tile reads along D, H and W."""
+    strip: Shape = ()
+    """On a TPU, the part of a tile that is held in registers at a time."""
 
     @property
     def halo(self) -> Shape:
@@ -62,13 +69,15 @@ class PoolProblem:
     def plan(self, profile: Profile, strategy: str | None = None) -> Plan:
         if not self.batch * self.channels:
             return idle_plan(profile)
-        if profile.channels_on_lanes and self.channels == 1 and self.batch > 1:
-            return replace(self, batch=1, channels=self.batch).plan(profile, strategy)
+        if profile.channels_on_lanes and self.channels <= _FEW_CHANNELS and self.batch > 1:
+            folded = replace(self, batch=1, channels=self.batch * self.channels)
+            return folded.plan(profile, strategy)
         traffic = prod(self.input_shape) * self.itemsize
         traffic += prod(self.output_shape) * (self.itemsize + self.index_itemsize)
         cores = profile.cores_for(traffic)
         strategy, tiler = self._choose(profile, cores, strategy)
-        return PoolPlan(
+        groups = taps.groups(self, profile, cores, tiler.tiles)
+        plan = PoolPlan(
             device=profile.name,
             strategy=strategy,
             axes=("batch", "depth", "height", "width", "channel"),
@@ -76,22 +85,16 @@ class PoolProblem:
             tile=tiler.tile,
             cores=min(cores, tiler.tiles),
             scratch_bytes=tiler.scratch_bytes,
+            workspace_bytes=groups * prod(tiler.shape) * taps.PLACE_BYTES if groups > 1 else 0,
             problem=self,
-            taps=self._taps_side_by_side(profile, cores),
+            taps=taps.side_by_side(self, profile, cores),
+            groups=groups,
         )
-
-    def _taps_side_by_side(self, profile: Profile, cores: int) -> int:
-        """A GPU spreads a large window over lanes that would idle, or would read far apart."""
-        taps = prod(window.most_taps for window in self.windows)
-        if self.backward or not profile.power_of_two or taps < _LARGE_WINDOW_TAPS:
-            return 1
-        lanes = profile.scratch_bytes // (self.itemsize + max(self.index_itemsize, _SUM_BYTES))
-        wanted = lanes * profile.tiles_for(cores) // prod(self.output_shape)
-        row = self.windows[-1]
-        if self.channels == 1 and (row.outputs == 1 or row.stride * self.itemsize >= _WARP_LANES):
-            wanted = max(wanted, _WARP_LANES)
-        room = lanes // min(self.channels, ceil_div(profile.alignment, self.itemsize))
-        return 1 << max(1, min(wanted, taps, room)).bit_length() - 1
+        if not profile.channels_on_lanes:
+            return plan
+        space = staging.stages(self, profile, plan.tile, staging.choose_pieces(self, profile))
+        strip = staging.choose_strip(profile, plan.tile, space)
+        return replace(plan, stages=tuple(space), strip=strip)
 
     def _choose(self, profile: Profile, cores: int, forced: str | None) -> tuple[str, Tiler]:
         """The first strategy whose tiles fit the scratch and are enough for the cores."""
@@ -121,22 +124,29 @@ class PoolProblem:
         else:
             written, read = [self.itemsize, self.index_itemsize], [self.itemsize]
         # A lone channel is no axis in memory: rows then run along W.
-        rank = 5 if self.channels > 1 or profile.channels_on_lanes else 4
-
-        taps = self._taps_side_by_side(profile, cores)
+        rank = 5 if self.channels > 1 else 4
+        lanes = taps.side_by_side(self, profile, cores)
 
         def cost(tile: Shape) -> int:
             held = [(tile, itemsize) for itemsize in written if itemsize]
             if profile.staged and strategy != "gather":
                 held += [(self.reach(tile), itemsize) for itemsize in read]
             per_tap = sum(profile.footprint(t[:rank], n) for t, n in held)
-            return profile.reserved_bytes + taps * per_tap
+            return profile.reserved_bytes + lanes * per_tap
 
         periods = None
         if strategy == "aligned" and self.backward:
             periods = (1, *(window.stride for window in self.windows), 1)
+        if lanes > 1:
+            periods = (1, 1, 1, 1, taps.WARP_LANES)
         if strategy == "planes":
             periods, cores = (1, *shape[1:4], 1), 1
+        if profile.channels_on_lanes:
+            pieces = staging.choose_pieces(self, profile)
+            staged = partial(staging.scratch_bytes, self, profile, pieces=pieces)
+            tiler = Tiler(shape, profile, self.itemsize, staged, cores, periods)
+            tiler.grow(range(4))  # A strided load takes rows of one vector's lanes at most.
+            return tiler
         tiler = Tiler(shape, profile, self.itemsize, cost, cores, periods)
         tiler.grow()
         return tiler

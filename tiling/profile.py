@@ -50,7 +50,9 @@ class Profile:
     chain: int = 0
     """How many sorted updates one lane of a GPU folds in a row; 0 on other devices."""
     block: Shape = ()
-    """The last axes are cut at multiples of these many elements."""
+    """Memory is laid out in blocks of this shape, and the last axes are cut between them."""
+    scalar_bytes: int = 0
+    """Fast memory for single values, where that is apart from the scratch."""
     channels_on_lanes: bool = False
     """Whether pooling vectorises over channels only, so that channels-first is transposed."""
 
@@ -70,7 +72,7 @@ class Profile:
 
     def multiples(self, rank: int, itemsize: int) -> Shape:
         """For each axis, the number of elements at whose multiples it may be cut."""
-        *outer, inner = ((1,) * rank + self.block)[-rank:]
+        *outer, inner = ((1,) * rank + self.block)[-rank:] if rank > 1 else (prod(self.block),)
         return (*outer, max(inner, self.alignment // itemsize))
 
     def footprint(self, tile: Shape, itemsize: int) -> int:

@@ -4,21 +4,25 @@ from dataclasses import dataclass
 from itertools import compress
 from math import prod
 
+from .layout import simplify
 from .plan import Plan, idle_plan, ravel, taker_of
 from .profile import Profile, Shape, ceil_div
-from .runs import merge_runs
 from .tiler import Tiler
 
 PARTIAL_BYTES = 8
 """A partial sum is a float64, or a float32 and its scale."""
 
 _INPUT_PER_WORKSPACE = 64
+_STAGED_SUM_BYTES = 20
+"""Two results, and half of six running values, which unlike those are not double-buffered."""
+_SPILLED_BYTES = 4
+"""Two values of the tile's size: itself in float32, and its squares."""
 _SCRATCH_PER_SUMS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReductionPlan(Plan):
-    """Tiles the input, whose axes are alternately kept and reduced.
+    """Tiles the input, whose axes are alternately kept and reduced, but for the last two on a TPU.
 
     The tiles that add to the same outputs are their *steps*. In a "direct" plan one task takes all
     the steps. A "grouped" plan shares them among `groups` tasks, which leave partial sums in the
@@ -26,6 +30,8 @@ class ReductionPlan(Plan):
     """
 
     groups: int
+    order: Shape
+    """The operand's axes, as they lie in memory. Only on a TPU are they out of order."""
 
     @property
     def reduced(self) -> tuple[bool, ...]:
@@ -52,6 +58,17 @@ class ReductionPlan(Plan):
         return tuple(compress(sizes, (not reduced for reduced in self.reduced)))
 
 
+def sums_of(sizes: Shape, reduced: tuple[bool, ...], summed: int = 1) -> Shape:
+    """The shape in which a TPU holds the sums of a box, with a kept axis on the lanes if it can.
+
+    With `summed=0`, it maps the position of a tile to that of its sums.
+    """
+    *outer, rows, columns = (summed,) * (len(sizes) == 1) + tuple(
+        summed if flag else n for n, flag in zip(sizes, reduced, strict=True)
+    )
+    return (*outer, columns, rows) if reduced[-1] else (*outer, rows, columns)
+
+
 @dataclass(frozen=True)
 class ReductionProblem:
     shape: Shape
@@ -59,7 +76,7 @@ class ReductionProblem:
     itemsize: int
 
     def plan(self, profile: Profile, strategy: str | None = None) -> Plan:
-        shape, is_reduced = merge_runs(self.shape, self.reduced, lone=True)
+        order, shape, is_reduced = simplify(self.shape, self.reduced, True, profile, self.itemsize)
         reduced = [axis for axis, flag in enumerate(is_reduced) if flag]
         kept = [axis for axis, flag in enumerate(is_reduced) if not flag]
         outputs = prod(shape[axis] for axis in kept)
@@ -67,12 +84,19 @@ class ReductionProblem:
             return idle_plan(profile, "zeros" if outputs else "empty")
 
         def cost(tile: Shape) -> int:
+            if profile.block:
+                sums = profile.footprint(sums_of(tile, is_reduced), _STAGED_SUM_BYTES)
+                return profile.footprint(tile, self.itemsize + _SPILLED_BYTES) + sums
             sums = prod(tile[axis] for axis in kept)
             return profile.footprint(tile, self.itemsize) + sums * PARTIAL_BYTES
 
+        periods = None
+        if profile.block and is_reduced[-2:] == (False, True):
+            periods = (*(1 for _ in shape[2:]), profile.block[-1], 1)  # See `sums_of`.
+
         input_bytes = prod(shape) * self.itemsize
         cores = profile.cores_for(input_bytes)
-        tiler = Tiler(shape, profile, self.itemsize, cost, cores)
+        tiler = Tiler(shape, profile, self.itemsize, cost, cores, periods)
         burst = ceil_div(profile.burst_bytes, self.itemsize)
         if not is_reduced[-1]:
             burst = min(burst, ceil_div(profile.scratch_bytes, PARTIAL_BYTES * _SCRATCH_PER_SUMS))
@@ -91,6 +115,7 @@ class ReductionProblem:
             groups = min(steps, max(1, rounds * cores // kept_tiles))
         if strategy == "grouped":
             groups = min(steps, max(2, groups))
+        partial_bytes = max(PARTIAL_BYTES, 2 * self.itemsize)  # A float64 takes a scale too.
         return ReductionPlan(
             device=profile.name,
             strategy="grouped" if groups > 1 else "direct",
@@ -99,8 +124,9 @@ class ReductionProblem:
             tile=tiler.tile,
             cores=min(cores, groups * kept_tiles),
             scratch_bytes=tiler.scratch_bytes,
-            workspace_bytes=groups * outputs * PARTIAL_BYTES if groups > 1 else 0,
+            workspace_bytes=groups * outputs * partial_bytes if groups > 1 else 0,
             groups=groups,
+            order=order,
         )
 
 

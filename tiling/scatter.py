@@ -67,6 +67,8 @@ class ScatterProblem:
     gathers: bool = False
     """Whether the result has the updates' shape, as their gradient does."""
     batch: int = 1
+    fresh: bool = False
+    """Whether ref holds only the value that loses to all, so that a kernel need not read it."""
 
     @property
     def traffic(self) -> int:
@@ -80,6 +82,10 @@ class ScatterProblem:
     def plan(self, profile: Profile, strategy: str | None = None) -> Plan:
         if not self.rows * self.count * self.width:
             return idle_plan(profile)
+        if profile.block:
+            from .sweep import plan_sweep  # It extends this module's plan.
+
+            return plan_sweep(self, profile, strategy)
         cores = profile.cores_for(self.traffic)
         if self.gathers:
             strategy = "gather"
@@ -109,12 +115,13 @@ class ScatterProblem:
 
     def _plan_updates(self, profile: Profile, cores: int, strategy: str) -> Plan:
         def cost(tile: Shape) -> int:
-            rows = profile.footprint(tile, self.itemsize) + profile.footprint(
-                tile, self.result_itemsize
-            )
+            rows = sum(profile.footprint(tile, n) for n in (self.itemsize, self.result_itemsize))
             return rows + tile[0] * _BIN_ENTRY_BYTES
 
-        tiler = Tiler((self.count, self.width), profile, self.itemsize, cost, cores)
+        # A GPU's program takes a chain of tiles, and every core should have a program.
+        chained = cores > 1 and not self.gathers
+        spread = max(1, chained * profile.chain // profile.tiles_per_core)
+        tiler = Tiler((self.count, self.width), profile, self.itemsize, cost, cores * spread)
         if strategy == "columns":
             tiler.grow([1], most_elements=tiler.tile[0] * ceil_div(self.width, cores))
             tiler.grow([0])

@@ -1,8 +1,11 @@
-"""TPUs, which compute on tiles that are staged in VMEM."""
+"""TPUs, which compute on tiles that are staged in VMEM. No figure here has been tuned on one."""
 
 from dataclasses import replace
 
 from ..profile import Profile
+
+VMEM_BYTES = 16 << 20
+"""What every TPU gives a kernel. Only a tile that can't be made smaller exceeds `scratch_bytes`."""
 
 TPU_V5E = Profile(
     name="tpu-v5e",
@@ -13,11 +16,12 @@ TPU_V5E = Profile(
     ),
     cores=1,
     bytes_per_core=1 << 20,
-    scratch_bytes=4 << 20,
+    scratch_bytes=4 << 20,  # Blocks of about 1 MiB, which hide the cost of a grid step.
+    scalar_bytes=768 << 10,  # Of 1 MiB of SMEM.
     staged=True,
     alignment=1,
     vector_bytes=4096,
-    burst_bytes=4096,
+    burst_bytes=32 << 10,
     block=(8, 128),
     channels_on_lanes=True,
 )

@@ -1,0 +1,82 @@
+"""Plans a TPU's scatter, which sweeps through the updates in the order of their rows."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from .profile import Profile, Shape, ceil_div, round_up
+from .scatter import ScatterPlan, ScatterProblem
+from .tiler import Tiler
+
+_WIDE_BYTES = 4
+_UPDATE_COPIES = 5
+"""The updates and their gradient, each double-buffered, and the widened updates."""
+_REF_COPIES = 8
+"""At most three arrays like ref, each double-buffered, and two of them widened."""
+_ENTRY_BYTES = 8
+"""Of a visit in their list, and of an update's row number with its place in the order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepPlan(ScatterPlan):
+    """A grid step, or *visit*, applies the updates of one tile that land in one block of ref."""
+
+    block_rows: int
+    scalar: bool
+    """Whether rows are too narrow for vectors, so that the blocks go to scalar memory."""
+    most_visits: int
+    """The most that scalar memory can list."""
+
+    @property
+    def sorts(self) -> bool:
+        return self.block_rows < self.problem.rows
+
+    @property
+    def visits(self) -> int:
+        """The most that the indices can call for."""
+        blocks = ceil_div(self.problem.rows, self.block_rows)
+        return min(self.problem.count, self.grid[0] + blocks - 1)
+
+
+def plan_sweep(problem: ScatterProblem, profile: Profile, strategy: str | None) -> SweepPlan:
+    scalar = problem.width < profile.block[0] and strategy != "indices"
+    # A third of scalar memory lists the visits, and the rest holds blocks.
+    list_bytes = profile.scalar_bytes // 3
+    budget = min(profile.scratch_bytes, 2 * list_bytes) if scalar else profile.scratch_bytes
+
+    def buffer(tile: Shape) -> int:
+        return prod(tile) * _WIDE_BYTES if scalar else profile.footprint(tile, _WIDE_BYTES) // 2
+
+    def of_updates(tile: Shape) -> int:
+        return _UPDATE_COPIES * buffer(tile) + _ENTRY_BYTES * tile[0]
+
+    portion = replace(profile, scratch_bytes=ceil_div(budget, 3))
+    tiler = Tiler((problem.count, problem.width), portion, problem.itemsize, of_updates)
+    tiler.grow()
+    chunk, columns = tiler.tile
+
+    unit = prod(profile.block) if scalar else profile.block[0]
+    unit_bytes = buffer((unit, columns))
+    units = max(1, (budget - tiler.scratch_bytes) // (_REF_COPIES * unit_bytes))
+    most_visits = list_bytes // _ENTRY_BYTES
+    sparse = problem.count * profile.burst_bytes < problem.rows * columns * _WIDE_BYTES
+    if sparse and units * unit < problem.rows and problem.count <= most_visits:
+        # Most blocks get one update, and the rest of each is fetched for nothing.
+        units = min(units, ceil_div(profile.burst_bytes, unit_bytes))
+    blocks = ceil_div(problem.rows, units * unit)
+    block_rows = min(problem.rows, round_up(ceil_div(problem.rows, blocks), unit))
+    sorted_bytes = problem.count * (_ENTRY_BYTES + problem.width * problem.itemsize)
+    return SweepPlan(
+        device=profile.name,
+        strategy="gather" if problem.gathers else "elements" if scalar else "indices",
+        axes=("update", "column"),
+        shape=tiler.shape,
+        tile=tiler.tile,
+        cores=min(profile.cores_for(problem.traffic), ceil_div(problem.width, columns)),
+        scratch_bytes=tiler.scratch_bytes + _REF_COPIES * buffer((block_rows, columns)),
+        workspace_bytes=sorted_bytes if blocks > 1 else 0,
+        problem=problem,
+        chunk=chunk,
+        block_rows=block_rows,
+        scalar=scalar,
+        most_visits=most_visits,
+    )
