@@ -1,7 +1,7 @@
 """What the tests share. The fixtures `backend` and `x64` are in tests/conftest.py."""
 
 from . import reference
-from .backends import BACKENDS, Backend, implementations_in, only
+from .backends import BACKENDS, Backend, implementations_in, jit_quickly, only
 from .compare import assert_close, assert_same
 from .data import FLOATS, INTEGERS, hostile, normal, whole_numbers
 from .environment import examples, require, require_native
@@ -16,6 +16,7 @@ __all__ = [
     "examples",
     "hostile",
     "implementations_in",
+    "jit_quickly",
     "normal",
     "only",
     "reference",

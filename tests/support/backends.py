@@ -80,6 +80,17 @@ def only(*names):
     return pytest.mark.parametrize("backend", names, indirect=True)
 
 
+def jit_quickly(function, route):
+    """`jax.jit` in a third of the time, where XLA's code is only the glue or the interpreter."""
+    on_gpu = route.implementation == "pallas" and jax.default_backend() == "gpu"
+    if route.implementation == "xla" or on_gpu:
+        return jax.jit(function)
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=options)
+
+
 def implementations_in(function, *arguments):
     """Whose kernels the lowered program holds: "native", "pallas", or if neither, "xla"."""
     program = jax.jit(function).lower(*arguments).as_text(debug_info=True)

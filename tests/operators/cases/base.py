@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_ops
-from tests.support import whole_numbers
+from tests.support import jit_quickly, whole_numbers
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def check(route, *cases):
     """Runs the cases as one program, since compiling is most of their cost."""
     assert cases
     function, inputs = program(route, cases)
-    results = jax.jit(function)(inputs)
+    results = jit_quickly(function, route)(inputs)
     for case, arguments, result in zip(cases, inputs, jax.device_get(results), strict=True):
         try:
             case.verify(result, *arguments)
