@@ -1,0 +1,46 @@
+"""The threshold and its gradient."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+from jax.experimental import pallas as pl
+
+from ...tiling.elementwise import ElementwisePlan
+from ...tiling.profile import Shape
+from .. import Mode
+from ..elementwise import gated
+from .launch import Ref, launch
+from .vectors import block_shape, in_rows, wide_dtype, widened
+
+
+def gate(
+    *operands: Array, limit: np.ndarray, fill: np.ndarray, plan: ElementwisePlan, execution: Mode
+) -> Array:
+    def kernel(*refs: Ref) -> None:
+        *inputs, output = refs
+        tiles = [widened(in_rows(ref[...])) for ref in inputs]
+        wide_limit, wide_fill = (n.astype(wide_dtype(n.dtype)) for n in (limit, fill))
+        values = gated(tiles[0], tiles[-1], wide_limit, wide_fill)
+        output[...] = values.astype(output.dtype).reshape(output.shape)
+
+    def blocks(shape: Shape) -> pl.BlockSpec:
+        """An operand is fetched again only when its block moves, which it doesn't along a 1."""
+        return pl.BlockSpec(
+            block_shape(tuple(map(min, shape, plan.tile))),
+            lambda *tile: tuple(0 if n == 1 else i for i, n in zip(tile, shape, strict=True)),
+        )
+
+    (result,) = launch(
+        kernel,
+        [
+            (operand.transpose(plan.order).reshape(shape), blocks(shape))
+            for operand, shape in zip(operands, plan.operand_shapes, strict=True)
+        ],
+        [(ShapeDtypeStruct(plan.shape, operands[0].dtype), blocks(plan.shape))],
+        name="gate",
+        tiles=plan.grid,
+        plan=plan,
+        execution=execution,
+    )
+    shape = jnp.broadcast_shapes(*(operand.shape for operand in operands))
+    return result.reshape([shape[axis] for axis in plan.order]).transpose(np.argsort(plan.order))

@@ -1,0 +1,84 @@
+"""Runs a kernel over its grid: on the TPU, or in an interpreter."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+from typing import Any
+
+import jax
+from jax import Array, ShapeDtypeStruct
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jax.sharding import AbstractDevice, ManualAxisType
+
+from ...tiling import Plan
+from ...tiling.profile import Shape
+from .. import Mode
+from .checking import run_checked
+
+Ref = Any
+"""A block in VMEM or SMEM."""
+
+_SPILL_BYTES = 2 << 20
+
+
+def vmem_limit(plan: Plan) -> int:
+    """The plan's buffers, and room for the values that the compiler spills from registers."""
+    return plan.scratch_bytes * 3 // 2 + _SPILL_BYTES
+
+
+def launch(
+    kernel: Callable[..., None],
+    operands: Sequence[tuple[Array, pl.BlockSpec]],
+    results: Sequence[tuple[ShapeDtypeStruct, pl.BlockSpec]],
+    *,
+    name: str,
+    tiles: Shape,
+    steps: Shape | Array = (),
+    tables: Sequence[Array] = (),
+    scratch: Sequence[Any] = (),
+    in_place: bool = False,
+    plan: Plan,
+    execution: Mode,
+) -> list[Array]:
+    """Calls `kernel` with refs to the tables, operands, results and scratch.
+
+    The grid is `tiles`, which are independent, and then `steps`, which run in order. The `tables`
+    lie whole in SMEM, and index maps get them too. With `in_place`, the result takes the memory of
+    the first operand.
+    """
+    arrays, in_specs = zip(*operands, strict=True)
+    types, out_specs = zip(*results, strict=True)
+    # Two simulated cores are enough for a race. Shuffling the tiles for one only costs time.
+    cores = min(2, plan.cores, prod(tiles))
+    parallel = 0 if execution == "checked" and cores == 1 else len(tiles)
+
+    def call(interpret: Any, traced_steps: list[Array], *arguments: Array) -> list[Array]:
+        grid = (*tiles, *(steps if isinstance(steps, tuple) else traced_steps))
+        semantics = [pltpu.PARALLEL] * parallel + [pltpu.ARBITRARY] * (len(grid) - parallel)
+        return pl.pallas_call(
+            kernel,
+            # Inside `shard_map` this must be given. The lowering has erased it from the operands.
+            [type_.update(manual_axis_type=ManualAxisType()) for type_ in types],
+            grid_spec=pltpu.PrefetchScalarGridSpec(len(tables), grid, in_specs, out_specs, scratch),
+            input_output_aliases={len(tables): 0} if in_place else {},
+            compiler_params=pltpu.CompilerParams(semantics, vmem_limit_bytes=vmem_limit(plan)),
+            interpret=interpret,
+            name=f"jax_ops_{name}",
+        )(*arguments)
+
+    arguments = ([] if isinstance(steps, tuple) else [steps], *tables, *arrays)
+    if execution == "checked":
+        return list(run_checked(call, arguments, types, cores))
+    # Mosaic has no 64-bit types, which Python's numbers would otherwise become.
+    with jax.enable_x64(False), _naming_a_tpu(plan) if execution == "compiled" else nullcontext():
+        return list(call(execution == "interpreted", *arguments))
+
+
+def _naming_a_tpu(plan: Plan) -> AbstractContextManager[Any]:
+    """Mosaic's lowering asks which TPU it is for, even when exporting from a machine with none."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if (mesh.abstract_device or jax.devices()[0]).device_kind.startswith("TPU"):
+        return nullcontext()
+    device = AbstractDevice(plan.device.replace("tpu-", "TPU "), 1, "tpu")
+    return jax.sharding.use_abstract_mesh(mesh.update(abstract_device=device))

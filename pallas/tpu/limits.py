@@ -1,0 +1,51 @@
+"""The calls that the TPU kernels leave to XLA."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from jax.core import ShapedArray
+
+from ...tiling import Plan
+from ...tiling.devices.tpu import VMEM_BYTES
+from ...tiling.pooling import PoolPlan
+from ...tiling.sweep import SweepPlan
+from .launch import vmem_limit
+from .vectors import LANES
+
+_FEWEST_CHANNELS = 8
+_MOST_PADDING_BYTES = 256 << 20
+
+
+def refusal(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
+    if not plan.tiles:
+        return None
+    # A scatter's indices never reach the kernel: XLA turns them into int32 rows.
+    for array in arrays[:1] if isinstance(plan, SweepPlan) else arrays:
+        if array.dtype == np.float16 or array.dtype.itemsize == 8:
+            return f"the TPU's kernel compiler has no {array.dtype}"
+    if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
+        return f"the TPU kernels take arrays of under 2³¹ elements, and this call has {largest:,}"
+    if vmem_limit(plan) > VMEM_BYTES:
+        return f"the smallest tile takes {vmem_limit(plan):,} bytes of VMEM, of {VMEM_BYTES:,}"
+    if isinstance(plan, PoolPlan):
+        return _pooling_refusal(plan)
+    if isinstance(plan, SweepPlan) and plan.visits > plan.most_visits:
+        return (
+            f"the scatter may take {plan.visits:,} grid steps,"
+            f" and the TPU's scalar memory can list {plan.most_visits:,}"
+        )
+    return None
+
+
+def _pooling_refusal(plan: PoolPlan) -> str | None:
+    problem = plan.problem
+    if any(2 * (w.inputs + w.padding + w.span) >= 2**31 for w in problem.windows):
+        return "the TPU kernels take axes of under 2³⁰ elements, padding and window included"
+    padded_bytes = prod(problem.input_shape[:-1]) * LANES * problem.itemsize
+    if problem.channels < _FEWEST_CHANNELS and padded_bytes > _MOST_PADDING_BYTES:
+        return (
+            f"batch times channels is {problem.channels}, and padding that to the TPU's {LANES}"
+            f" lanes would take {padded_bytes:,} bytes"
+        )
+    return None

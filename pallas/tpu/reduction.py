@@ -1,0 +1,117 @@
+"""The sum of squares. The tiles that add to the same outputs are steps of one grid position."""
+
+from functools import partial, reduce
+from math import prod
+from operator import and_
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from ...numerics import Finish, finished, pick_scale, scales
+from ...tiling.profile import Shape, round_up
+from ...tiling.reduction import LeavesPlan, ReductionPlan, sums_of
+from .. import Mode
+from ..reduction import Axes, add_compensated, leaf_by_leaf, scaled_squares
+from .launch import Ref, launch
+from .vectors import LANES, SUBLANES, block_shape, in_rows
+
+_LONGEST_CHAIN = 64
+"""Vectors that are added one after another. Their rounding errors stay under 2e-6."""
+
+
+def sum_squares(
+    *operands: Array,
+    axes: tuple[Axes, ...],
+    finish: Finish,
+    dtype: np.dtype,
+    plan: ReductionPlan | LeavesPlan,
+    execution: Mode,
+) -> list[Array]:
+    if isinstance(plan, LeavesPlan):
+        of_leaf = partial(sum_squares, execution=execution)
+        return leaf_by_leaf(of_leaf, operands, axes, finish, dtype, plan)
+    (x,) = operands
+
+    def tile_at(*position: Any) -> Shape:
+        """The grid has the kept axes first."""
+        kept, steps = iter(position), iter(position[len(plan.along_kept(plan.grid)) :])
+        return tuple(next(steps if reduced else kept) for reduced in plan.reduced)
+
+    def sums_at(*position: Any) -> Shape:
+        return sums_of(tile_at(*position), plan.reduced, summed=0)
+
+    block = block_shape(plan.tile)
+    sums_tile = sums_of(block, plan.reduced)
+    result = ShapeDtypeStruct(sums_of(plan.shape, plan.reduced), dtype)
+    factors = lax.optimization_barrier(jnp.array(scales(np.float32), np.float32))
+    results = launch(
+        partial(_kernel, plan, finish),
+        [(x.transpose(plan.order).reshape(plan.shape), pl.BlockSpec(block, tile_at))],
+        [(result, pl.BlockSpec(sums_tile, sums_at))] * (2 if finish == "sums" else 1),
+        name="sum_squares",
+        tiles=plan.along_kept(plan.grid),
+        steps=plan.along_reduced(plan.grid),
+        tables=[factors],
+        scratch=[pltpu.VMEM((len(factors), *sums_tile), np.float32)] * 2,
+        plan=plan,
+        execution=execution,
+    )
+    kept = [axis for axis in plan.order if axis - x.ndim not in axes[0]]
+    return [r.reshape([x.shape[a] for a in kept]).transpose(np.argsort(kept)) for r in results]
+
+
+def _kernel(plan: ReductionPlan, finish: Finish, factors: Ref, x: Ref, *refs: Ref) -> None:
+    """Keeps a compensated sum at each of the three scales, and picks one at the last step."""
+    *results, totals, excesses = refs
+    counts = plan.along_reduced(plan.grid)
+    steps = [pl.program_id(axis) for axis in range(len(plan.grid) - len(counts), len(plan.grid))]
+    tile, reduced = _read(plan, x, steps)
+    sums = [_sums(scaled_squares(tile, factors[i]), reduced) for i in range(factors.shape[0])]
+
+    @pl.when(reduce(and_, (step == 0 for step in steps), True))
+    def _start() -> None:
+        totals[...] = excesses[...] = jnp.zeros(totals.shape, totals.dtype)
+
+    total, excess = add_compensated(totals[...], excesses[...], jnp.stack(sums))
+    totals[...], excesses[...] = total, excess
+
+    @pl.when(reduce(and_, (step == n - 1 for step, n in zip(steps, counts, strict=True)), True))
+    def _finish() -> None:
+        values = finished(*pick_scale(*jnp.unstack(total)), finish, results[0].dtype)
+        for result, value in zip(results, values, strict=True):
+            result[...] = value
+
+
+def _read(plan: ReductionPlan, x: Ref, steps: list[Array]) -> tuple[Array, tuple[bool, ...]]:
+    """The tile, in two axes or more, with zeros past the end; and which of its axes are reduced."""
+    if not steps and x.ndim == 1:
+        return x[...][None].astype(np.float32), (True, False)
+    tile = in_rows(x[...]).astype(np.float32)
+    iota = partial(lax.broadcasted_iota, np.int32, tile.shape)
+    for axis, step in zip(np.flatnonzero(plan.reduced).tolist(), steps, strict=True):
+        if plan.tail[axis] < x.shape[axis]:
+            positions = iota(axis) if x.ndim > 1 else iota(0) * tile.shape[1] + iota(1)
+            tile = jnp.where(positions < plan.shape[axis] - step * plan.tile[axis], tile, 0)
+    return tile, plan.reduced if x.ndim > 1 else (True, True)
+
+
+def _sums(squares: Array, reduced: tuple[bool, ...]) -> Array:
+    """In the shape that `sums_of` gives."""
+    per_vector = (*(1 for _ in reduced[2:]), SUBLANES, LANES)
+    for axis in np.flatnonzero(reduced):
+        squares = _sum_by_halves(squares, int(axis), per_vector[axis])
+    return (
+        jnp.swapaxes(squares, -1, -2) if reduced[-1] and prod(squares.shape[-2:]) > 1 else squares
+    )
+
+
+def _sum_by_halves(values: Array, axis: int, per_vector: int) -> Array:
+    length = values.shape[axis]
+    if length <= _LONGEST_CHAIN * per_vector:
+        return jnp.sum(values, axis, keepdims=True)
+    first, second = jnp.split(values, [round_up(length // 2, per_vector)], axis)
+    return _sum_by_halves(first, axis, per_vector) + _sum_by_halves(second, axis, per_vector)

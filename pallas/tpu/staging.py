@@ -1,0 +1,179 @@
+"""What both pooling kernels share: their layout, their grid, and their padded view of a block.
+
+Arrays are (batch, D, H, W, channel), with W on the sublanes and the channels on the lanes. The grid
+is the plan's tiles, and then the steps through the pieces of a large window along D, H and W.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+from operator import and_
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from ...tiling.pooling import PoolPlan
+from ...tiling.profile import Shape, ceil_div, round_up
+from ...tiling.staging import Stage
+from .. import Mode
+from .launch import Ref, launch
+from .loops import Index, for_each
+from .vectors import wide_dtype
+
+
+def launch_pooling(
+    kernel: Callable[..., None],
+    sources: Sequence[Array],
+    dtypes: Sequence[np.dtype],
+    *,
+    name: str,
+    scratch: Sequence[Any] = (),
+    channels_last: bool,
+    plan: PoolPlan,
+    execution: Mode,
+) -> list[Array]:
+    """`kernel` gets refs to the sources, the results, room to stage each source, and `scratch`."""
+    staged_shape = (plan.tile[0], *(stage.length for stage in plan.stages), plan.tile[4])
+    tiles = pl.BlockSpec(plan.tile, lambda *position: position[:5])
+    results = launch(
+        kernel,
+        [(_to_lanes(source, channels_last, plan), _source_blocks(plan)) for source in sources],
+        [(ShapeDtypeStruct(plan.shape, dtype), tiles) for dtype in dtypes],
+        name=name,
+        tiles=plan.grid,
+        steps=tuple(stage.steps for stage in plan.stages),
+        scratch=[*(pltpu.VMEM(staged_shape, wide_dtype(s.dtype)) for s in sources), *scratch],
+        plan=plan,
+        execution=execution,
+    )
+    return [_from_lanes(result, sources[0].shape, channels_last) for result in results]
+
+
+def _to_lanes(array: Array, channels_last: bool, plan: PoolPlan) -> Array:
+    """Where the channels are few, or come first, the plan has the batch join them."""
+    array = array if channels_last else array[..., None]
+    array = array.reshape(plan.problem.batch, -1, *array.shape[-4:])
+    return lax.collapse(jnp.moveaxis(array, 1, -2), -2 % array.ndim)
+
+
+def _from_lanes(array: Array, like: Shape, channels_last: bool) -> Array:
+    channels = like[-1:] if channels_last else ()
+    array = jnp.moveaxis(array.reshape(*array.shape[:-1], -1, prod(channels)), -2, 1)
+    return array.reshape(*like[: -3 - channels_last], *array.shape[2:5], *channels)
+
+
+def _source_blocks(plan: PoolPlan) -> pl.BlockSpec:
+    """Neighbouring blocks overlap, so they are placed by their first element."""
+    batch, *_, channels = (
+        pl.Element(side, (0, side - tail)) for side, tail in zip(plan.tile, plan.tail, strict=True)
+    )
+    space = [pl.Element(stage.block, (0, _overhang(stage))) for stage in plan.stages]
+
+    def corner(*position: Array) -> tuple[Index, ...]:
+        starts = map(_block_start, plan.stages, position[1:4], position[5:])
+        lane = position[4] * plan.tile[4] if plan.grid[4] > 1 else 0
+        return (position[0] * plan.tile[0], *starts, lane)
+
+    return pl.BlockSpec((batch, *space, channels), corner)
+
+
+def _overhang(stage: Stage) -> int:
+    """How far the last block runs past the source, to start at a multiple of the alignment."""
+    return 0 if stage.block == stage.source else -stage.source % stage.alignment
+
+
+def _block_start(stage: Stage, tile: Array, step: Array) -> Index:
+    if stage.block == stage.source:
+        return 0
+    last = round_up(stage.source, stage.alignment) - stage.block
+    start = jnp.clip(stage.origin(tile, step), 0, last)
+    return lax.div(start, np.int32(stage.alignment)) * stage.alignment
+
+
+class Step:
+    """One grid step, as its kernel sees it."""
+
+    def __init__(self, plan: PoolPlan) -> None:
+        self._plan, self._stages = plan, plan.stages
+        self._tiles = [pl.program_id(axis) for axis in (1, 2, 3)]
+        self._steps = [pl.program_id(axis) for axis in (5, 6, 7)]
+        self._starts = list(map(_block_start, plan.stages, self._tiles, self._steps))
+        self.corner = [i * side for i, side in zip(self._tiles, plan.tile[1:4], strict=True)]
+        """Of the tile, along D, H and W."""
+        self.terms = list(map(_terms, plan.stages, self._steps))
+        """The (start, stop) of this step's piece, along D, H and W."""
+
+    def resumed(self, fresh: Array, so_far: Ref, strip: Any) -> Array:
+        """What a strip starts from: `fresh` at a tile's first step, then what the last one left."""
+        if all(stage.steps == 1 for stage in self._stages):
+            return fresh
+        is_first = reduce(and_, (step == 0 for step in self._steps))
+        return jnp.where(is_first, fresh, so_far[strip].astype(fresh.dtype))
+
+    def stage(self, block: Ref, staged: Ref, outside: float) -> None:
+        """Widens a block, and surrounds it with `outside`."""
+        values, inside = block[...].astype(staged.dtype), [slice(None)]
+        for axis, (stage, start) in enumerate(zip(self._stages, self._starts, strict=True), 1):
+            if _overhang(stage):
+                positions = start + lax.broadcasted_iota(np.int32, values.shape, axis)
+                values = jnp.where(positions < stage.source, values, outside)
+            before, after = stage.margins
+            for first, length in ((0, before), (before + stage.block, after)):
+                if length:
+                    margin = (*inside, slice(first, first + length))
+                    staged[margin] = jnp.full(staged.at[margin].shape, outside, staged.dtype)
+            inside.append(slice(before, before + stage.block))
+        staged[tuple(inside)] = values
+
+    def read(
+        self, staged: Ref, example: Index, firsts: Sequence[Index], counts: Shape, strides: Shape
+    ) -> Array:
+        """A strided box of the source, whose corner `firsts` may lie outside it."""
+        runs = []
+        for stage, start, first, count, stride in zip(
+            self._stages, self._starts, firsts, counts, strides, strict=True
+        ):
+            last = stage.length - (count - 1) * stride - 1
+            first = jnp.clip(first - start + stage.margins[0], 0, last) if last else 0
+            runs.append(every(stride, first, count))
+        return staged[pl.ds(example, self._plan.strip[0]), *runs]
+
+    def for_each_strip(self, body: Callable[[list[Index]], None]) -> None:
+        """Passes each strip's corner. The last along an axis moves back, and redoes a little."""
+        lengths = (self._plan.tile[0], *(stage.count for stage in self._stages))
+        sides = self._plan.strip[:4]
+
+        def corner(i: Index, length: int, side: int) -> Index:
+            return jnp.minimum(i * side, length - side) if length % side else i * side
+
+        counts = list(map(ceil_div, lengths, sides))
+        for_each(counts, lambda strip: body(list(map(corner, strip, lengths, sides))))
+
+    def positions(self, firsts: Sequence[Index], strides: Shape) -> list[Array]:
+        """For D, H and W, a coordinate for each element of a strip; they broadcast to its shape."""
+        strip = self._plan.strip
+
+        def along(axis: int, first: Index, stride: int) -> Array:
+            shape = [n if a == axis or a >= 3 else 1 for a, n in enumerate(strip)]
+            return first + stride * lax.broadcasted_iota(np.int32, shape, axis)
+
+        return list(map(along, (1, 2, 3), firsts, strides))
+
+    def place(self, coordinates: Sequence[Any]) -> Any:
+        """As argmax numbers it."""
+        (d, h, w), (_, height, width) = coordinates, self._plan.problem.windows
+        return (d * height.inputs + h) * width.inputs + w
+
+
+def _terms(stage: Stage, step: Array) -> tuple[Index, Index]:
+    if stage.steps == 1:
+        return 0, stage.terms
+    return step * stage.piece, jnp.minimum((step + 1) * stage.piece, stage.terms)
+
+
+def every(stride: int, first: Index, count: int) -> Any:
+    return pl.ds(first, count, stride if count > 1 else 1)

@@ -1,0 +1,36 @@
+"""A TPU computes on vectors of 8 sublanes by 128 lanes of 32 bits. These fit values to them."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from ...tiling.devices.tpu import TPU_V5E
+from ...tiling.profile import Shape, round_up
+
+SUBLANES, LANES = TPU_V5E.block
+
+
+def wide_dtype(dtype: DTypeLike) -> np.dtype:
+    """The 32-bit type that holds every value of `dtype`. Only those have every instruction."""
+    if np.dtype(dtype).itemsize == 4:
+        return np.dtype(dtype)
+    return np.dtype(np.float32 if jnp.issubdtype(dtype, jnp.floating) else np.int32)
+
+
+def widened(values: Array) -> Array:
+    return values.astype(wide_dtype(values.dtype))
+
+
+def block_shape(tile: Shape) -> Shape:
+    """A flat tile of several vectors takes whole ones, even if that overhangs its array."""
+    if len(tile) == 1 and tile[0] > SUBLANES * LANES:
+        return (round_up(tile[0], SUBLANES * LANES),)
+    return tile
+
+
+def in_rows(block: Array) -> Array:
+    """Gives a flat block two axes. With one, it would use a single sublane of each vector."""
+    if block.ndim > 1:
+        return block
+    return block.reshape(-1, block.size if block.size % LANES else LANES)
