@@ -135,7 +135,8 @@ void by_updates(const Call& call, const Scatter& s, const Steps& steps, const Ar
 // A `fresh` result holds nothing yet.
 void run(const Call& call, const Scatter& s, const Steps& steps, bool fresh) {
   const Array& out = call.results[0];
-  require(out.size == call.operands[0].size, "the result does not have the planned size");
+  require(out.size == checked_product(s.indices.rows(), s.width),
+          "the result does not have the planned size");
   if (fresh) prefer_huge_pages(out);
   if (s.strategy == kByRows) return by_rows(call, s, steps, out, fresh);
   if (fresh) in_pieces(s.workers, out, [&](Range elements) { steps.start(out.data, elements); });
@@ -145,16 +146,18 @@ void run(const Call& call, const Scatter& s, const Steps& steps, bool fresh) {
 }  // namespace
 
 void scatter(const Call& call) {
-  Scatter s(call, 3);
-  const Array &ref = call.operands[0], &out = call.results[0];
-  require(out.data == ref.data && out.dtype == ref.dtype, "the result must be ref's buffer");
+  bool fresh = call.operands.size() == 2;  // With no ref.
+  Scatter s(call, fresh ? 2 : 3);
+  const Array& out = call.results[0];
+  require(out.dtype == call.operands.back().dtype, "the buffers differ in dtype");
+  require(fresh || out.data == call.operands[0].data, "the result must be ref's buffer");
   bool is_max = call.integer("is_max");
-  Steps steps = Numbers::dispatch(ref.dtype, [&]<class T>(T) {
-    const T* updates = call.operands[2].as<T>();
+  Steps steps = Numbers::dispatch(out.dtype, [&]<class T>(T) {
+    const T* updates = call.operands.back().as<T>();
     return is_max ? steps_of(Extreme<T, true>{nullptr, updates}, s.width)
                   : steps_of(Extreme<T, false>{nullptr, updates}, s.width);
   });
-  run(call, s, steps, /*fresh=*/false);
+  run(call, s, steps, fresh);
 }
 
 void count_ties(const Call& call) {

@@ -54,7 +54,7 @@ def call(
     in_place: bool = False,
     **attributes: Any,
 ) -> list[Array]:
-    """Each attribute is an integer or a sequence of them. `in_place` overwrites the first operand."""
+    """Each attribute is one or more integers. `in_place` overwrites the first operand."""
     attributes = {"shape": plan.shape, "tile": plan.tile, "cores": plan.cores} | attributes
     custom_call = jax.ffi.ffi_call(
         f"{load()}.{kernel}",

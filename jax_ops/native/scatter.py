@@ -3,7 +3,6 @@
 from math import prod
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -17,15 +16,18 @@ _STRATEGIES = {"elements": 0, "indices": 0, "gather": 0, "columns": 1, "rows": 2
 def scatter(
     ref: Array, indices: Array, updates: Array, *, batch_rank: int, mode: Extreme, plan: ScatterPlan
 ) -> Array:
-    operands = (ref, indices, updates)
-    return _call("scatter", operands, ref, batch_rank, plan, in_place=True, is_max=mode == "max")
+    in_place = not plan.problem.fresh
+    operands = (ref, indices, updates) if in_place else (indices, updates)
+    attributes = _attributes(ref, indices, batch_rank, plan) | {"is_max": mode == "max"}
+    return call("scatter", operands, [(ref.shape, ref.dtype)], plan, in_place, **attributes)[0]
 
 
 def count_ties(
     result: Array, indices: Array, updates: Array, *, batch_rank: int, plan: ScatterPlan
 ) -> Array:
-    counts = jax.ShapeDtypeStruct(result.shape, np.int32)
-    return _call("count_ties", (result, indices, updates), counts, batch_rank, plan)
+    operands, counts = (result, indices, updates), (result.shape, np.dtype(np.int32))
+    attributes = _attributes(result, indices, batch_rank, plan)
+    return call("count_ties", operands, [counts], plan, **attributes)[0]
 
 
 def gather_ties(
@@ -37,28 +39,16 @@ def gather_ties(
     batch_rank: int,
     plan: ScatterPlan,
 ) -> Array:
-    return _call("gather_ties", (share, result, indices, updates), updates, batch_rank, plan)
+    operands, gradient = (share, result, indices, updates), (updates.shape, updates.dtype)
+    attributes = _attributes(result, indices, batch_rank, plan)
+    return call("gather_ties", operands, [gradient], plan, **attributes)[0]
 
 
-def _call(
-    kernel: str,
-    operands: tuple[Array, ...],
-    like: Array | jax.ShapeDtypeStruct,
-    batch_rank: int,
-    plan: ScatterPlan,
-    **options: Any,
-) -> Array:
-    ref, indices, _ = operands[-3:]
-    (result,) = call(
-        kernel,
-        operands,
-        [(like.shape, like.dtype)],
-        plan,
-        batch=prod(ref.shape[:batch_rank]),
-        bounds=ref.shape[batch_rank : batch_rank + indices.shape[-1]],
-        strategy=_STRATEGIES[plan.strategy],
-        chunk=plan.chunk,
-        copies=plan.copies,
-        **options,
-    )
-    return result
+def _attributes(ref: Array, indices: Array, batch_rank: int, plan: ScatterPlan) -> dict[str, Any]:
+    return {
+        "batch": prod(ref.shape[:batch_rank]),
+        "bounds": ref.shape[batch_rank : batch_rank + indices.shape[-1]],
+        "strategy": _STRATEGIES[plan.strategy],
+        "chunk": plan.chunk,
+        "copies": plan.copies,
+    }

@@ -1,0 +1,133 @@
+"""A handler that is given a plan or buffers that disagree returns an error."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_ops.native import library
+from jax_ops.tiling import Plan
+from tests.support import assert_same, only
+
+pytestmark = [only("native"), pytest.mark.quick]
+
+_F32, _I32 = np.dtype("float32"), np.dtype("int32")
+_UNIT, _PAIRS = (1, 1, 1, 1, 0, 1), (4, 2, 2, 2, 0, 1)
+_WINDOWS = {"depth": _UNIT, "height": _UNIT, "width": _PAIRS}
+_SCATTER = {"batch": 1, "bounds": (3,), "strategy": 0, "chunk": 0, "copies": 0}
+_ROWS, _UPDATES = np.array([[2], [0]], _I32), np.array([[1, 2], [3, 4]], _F32)
+_RESULT = np.array([[3, 9], [9, 9], [9, 2]], _F32)
+
+# For each kernel, a sound call: its operands, its attributes, and its result.
+_CALLS = {
+    "gate": (
+        [np.array([-1, 2, -3, 4], _F32)],
+        {"shape": (1, 4), "passed_shape": (1, 4), "x_shape": (1, 4), "limit": 0, "fill": 0},
+        np.array([0, 2, 0, 4], _F32),
+    ),
+    "sum_squares": (
+        [np.array([[3, 4], [5, 12]], _F32)],
+        {"shape": (2, 2), "last_reduced": 1, "groups": 1, "finish": 1},
+        np.array([5, 13], _F32),
+    ),
+    "pool": (
+        [np.array([1, 2, 4, 3], _F32)],
+        {"shape": (1, 1, 1, 2, 1), **_WINDOWS},
+        np.array([2, 4], _F32),
+    ),
+    "pool_grad": (
+        [np.array([5, 6], _F32), np.array([1, 2], _I32)],
+        {"shape": (1, 1, 1, 4, 1), **_WINDOWS},
+        np.array([0, 5, 6, 0], _F32),
+    ),
+    "scatter": (
+        [_ROWS, _UPDATES],
+        {"shape": (2, 2), "is_max": 1, **_SCATTER},
+        np.array([[3, 4], [-np.inf, -np.inf], [1, 2]], _F32),
+    ),
+    "count_ties": (
+        [_RESULT, _ROWS, _UPDATES],
+        {**_SCATTER, "shape": (3, 2), "tile": (1, 2), "strategy": 2, "chunk": 1, "cores": 2},
+        np.array([[1, 0], [0, 0], [0, 1]], _I32),
+    ),
+    "gather_ties": (
+        [_RESULT + 10, _RESULT, _ROWS, _UPDATES],
+        {"shape": (2, 2), **_SCATTER},
+        np.array([[0, 12], [13, 0]], _F32),
+    ),
+}
+
+
+def _call(kernel, operands=None, result=None, **changes):
+    sound_operands, attributes, expected = _CALLS[kernel]
+    shape = attributes["shape"]
+    plan = Plan(device="", strategy="", axes=(), shape=shape, tile=shape, cores=1, scratch_bytes=0)
+    results = [result or (expected.shape, expected.dtype)]
+    operands = list(map(jnp.asarray, sound_operands if operands is None else operands))
+    return np.asarray(library.call(kernel, operands, results, plan, **attributes | changes)[0])
+
+
+def _assert_refused(kernel, **changes):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jax-ops: "):
+        _call(kernel, **changes)
+
+
+@pytest.mark.parametrize("kernel", _CALLS)
+def test_the_sound_call_is_served(backend, kernel):
+    assert_same(_call(kernel), _CALLS[kernel][2])
+
+
+@pytest.mark.parametrize("kernel", _CALLS)
+def test_buffers_unlike_the_plan_are_refused(backend, kernel):
+    operands, _, expected = _CALLS[kernel]
+    for i, operand in enumerate(operands):
+        for wrong in (operand.ravel()[1:], operand.astype(np.complex64)):
+            _assert_refused(kernel, operands=[*operands[:i], wrong, *operands[i + 1 :]])
+    _assert_refused(kernel, operands=[])
+    _assert_refused(kernel, result=((expected.size - 1,), expected.dtype))
+    _assert_refused(kernel, result=(expected.shape, np.dtype("int16")))
+
+
+@pytest.mark.parametrize("kernel", _CALLS)
+def test_unsound_tilings_are_refused(backend, kernel):
+    shape = _CALLS[kernel][1]["shape"]
+    for changes in (
+        {"shape": (*shape[:-1], shape[-1] + 1)},
+        {"shape": (2**62,) * len(shape)},
+        {"tile": (0,) * len(shape)},
+        {"tile": (9,) * len(shape)},
+        {"tile": shape[1:]},
+        {"shape": (1,) * 65, "tile": (1,) * 65},
+        {"cores": 0},
+        {"cores": (1, 1)},
+    ):
+        _assert_refused(kernel, **changes)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "changes"),
+    [
+        ("gate", {"x_shape": (2, 2)}),
+        ("sum_squares", {"groups": 2}),
+        ("sum_squares", {"finish": 2}),
+        ("sum_squares", {"finish": 3}),
+        ("pool", {"width": (4, 2, 2, 0, 0, 1)}),
+        ("pool", {"width": (4, 2, 2, 2, -1, 1)}),
+        ("pool", {"width": (4, 2, 2**62, 2, 0, 2**62)}),
+        ("pool_grad", {"width": (4, 2, 2, 2, 2**63 - 1, 1)}),
+        ("pool_grad", {"width": (4, 2)}),
+        ("scatter", {"bounds": (4,)}),
+        ("scatter", {"bounds": (-3, -1)}),
+        ("scatter", {"batch": 0}),
+        ("scatter", {"copies": 5}),
+        ("scatter", {"strategy": 3}),
+        ("scatter", {"operands": [_RESULT, _ROWS, _UPDATES]}),  # Not in place.
+        ("count_ties", {"chunk": 2**16 + 1}),
+        ("count_ties", {"tile": (3, 2), "cores": 1}),
+        ("count_ties", {"tile": (1, 1)}),
+        ("count_ties", {"cores": 4}),
+        ("gather_ties", {"strategy": 1}),
+    ],
+)
+def test_unsound_attributes_are_refused(backend, kernel, changes):
+    _assert_refused(kernel, **changes)
