@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 from jax.experimental import pallas as pl
+from jax.sharding import ManualAxisType
 
 from .. import Mode
 from . import triton
@@ -62,9 +63,11 @@ def _call(
 
     # Triton's kernel takes this function's name.
     without_aliases.__name__ = options["name"]
+    # Inside `shard_map`, Pallas insists on being told that the results don't vary over the mesh.
+    local = ManualAxisType()
     flat = pl.pallas_call(
         without_aliases,
-        [ShapeDtypeStruct((prod(result.shape),), result.dtype) for result in results],
+        [ShapeDtypeStruct((prod(r.shape),), r.dtype, manual_axis_type=local) for r in results],
         input_output_aliases=dict(enumerate(in_place)),
         **options,
     )(*(array.reshape(-1) for array in (*in_place.values(), *operands)))

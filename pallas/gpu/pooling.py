@@ -3,6 +3,7 @@
 Both layouts are (batch, D, H, W, channel): channels-first has one channel and a larger batch.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
@@ -15,9 +16,9 @@ from ...tiling.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div
 from ...tiling.window import Window
 from .. import Mode
-from .launch import launch
+from .launch import Program, Results, launch
 from .memory import Buffer, Mask, all_of, one_per_thread
-from .tile import Index, Tile, quotient, ravel, repeat, unravel
+from .tile import Index, Tile, quotient, ravel, repeat, share, unravel
 
 _LANES_PER_THREAD = 8
 """Each has an address, a mask and a running result in registers."""
@@ -34,16 +35,26 @@ def pool(
     plan: PoolPlan,
     execution: Mode,
 ) -> list[Array]:
+    def run(program: Program, operands: list[Array], results: Results, groups: int) -> list[Array]:
+        return launch(
+            program,
+            operands,
+            results,
+            name="pool",
+            programs=groups * plan.tiles,
+            threads=prod(plan.tile) * plan.taps // _LANES_PER_THREAD,
+            execution=execution,
+        )
+
     shape = with_volume(x.shape, plan.shape[1:4], channels_last)
-    return launch(
-        partial(_program, plan),
-        [x],
-        [ShapeDtypeStruct(shape, dtype) for dtype in (x.dtype, index_dtype) if dtype is not None],
-        name="pool",
-        programs=plan.tiles,
-        threads=prod(plan.tile) * plan.taps // _LANES_PER_THREAD,
-        execution=execution,
-    )
+    results = [
+        ShapeDtypeStruct(shape, dtype) for dtype in (x.dtype, index_dtype) if dtype is not None
+    ]
+    if plan.groups == 1:
+        return run(partial(_pool_alone, plan), [x], results, 1)
+    nominees = ShapeDtypeStruct((plan.groups, *shape), np.int32)
+    nominated = run(partial(_nominate, plan), [x], [nominees], plan.groups)
+    return run(partial(_pool_nominees, plan), [x, *nominated], results, 1)
 
 
 def with_volume(shape: Shape, volume: Shape, channels_last: bool) -> Shape:
@@ -51,52 +62,105 @@ def with_volume(shape: Shape, volume: Shape, channels_last: bool) -> Shape:
     return (*shape[:first], *volume, *shape[first + 3 :])
 
 
-def _program(plan: PoolPlan, number: Array, x: Buffer, y: Buffer, *argmax: Buffer) -> None:
-    """Walks the taps in order, `plan.taps` at a time, starting from the first inside the input."""
-    windows, channels = plan.problem.windows, plan.problem.channels
-    volume = tuple(window.inputs for window in windows)
-    box = tuple(window.most_taps for window in windows)
+def _pool_alone(plan: PoolPlan, number: Array, x: Buffer, *results: Buffer) -> None:
+    task = _Task(plan, number, x)
+    task.store(*task.search(task.steps, task.tap), *results)
 
-    def with_taps(sizes: Shape, taps: int) -> Shape:
-        return (*sizes[:_TAP_AXIS], taps, *sizes[_TAP_AXIS:])
 
-    results = with_taps(plan.shape, 1)
-    position = unravel(number, with_taps(plan.grid, 1))
-    tile = Tile(with_taps(plan.shape, plan.taps), with_taps(plan.tile, plan.taps), position)
-    batch, *outputs, lane, channel = tile.coordinates
-    firsts, counts = zip(*map(_taps_inside, windows, outputs), strict=True)
-    first_place = ravel(firsts, volume)
-    origin = (batch * prod(volume) + first_place) * channels + channel
-    inside = tile.inside(results)
+def _nominate(plan: PoolPlan, number: Array, x: Buffer, nominees: Buffer) -> None:
+    """Finds the winners among one group's share of the taps."""
+    task = _Task(plan, number, x)
+    start, steps = share(task.steps, plan.groups, task.group)
+    _, reach = task.search(steps, lambda step: task.tap(start + step))
+    nominees.store(task.offsets + task.group * prod(plan.shape), reach, task.inside)
 
-    def exists(tap: list[Index]) -> Mask:
-        return all_of(*(n > j for j, n in zip(tap, counts, strict=True) if n is not None))
 
-    def visit(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        best, best_reach = state
-        tap_number = step * plan.taps + lane if plan.taps > 1 else step
-        tap = unravel(tap_number, box)
-        reach = ravel((j * w.dilation for j, w in zip(tap, windows, strict=True)), volume)
-        in_box = tap_number < prod(box) if prod(box) % plan.taps else None
-        value = x.load(origin + reach * channels, all_of(inside, exists(tap), in_box), -np.inf)
-        value = value.astype(best.dtype)
-        # Not `maximum`, which drops NaN.
-        wins = (value > best) | (value != value)
-        return jnp.where(wins, value, best), jnp.where(wins, reach, best_reach)
+def _pool_nominees(
+    plan: PoolPlan, number: Array, x: Buffer, nominees: Buffer, *results: Buffer
+) -> None:
+    task = _Task(plan, number, x)
 
-    start = lax.full(tile.lanes(), -np.inf, sum_dtype(x.dtype)), lax.full(tile.lanes(), 0, np.int32)
-    best, reach = repeat(ceil_div(prod(box), plan.taps), visit, start)
-    has_taps = exists([0, 0, 0])
-    if plan.taps > 1:
-        reach = _winning_reach(best, reach, tile.dimensions([_TAP_AXIS]))
-        best = x.load(origin + reach * channels, all_of(inside, has_taps), -np.inf)
+    def nominee(step: Index) -> tuple[Array, Mask]:
+        group = step * plan.taps + task.lane
+        exists = all_of(task.inside, task.has_taps, group < plan.groups)
+        reach = nominees.load(task.offsets + group * prod(plan.shape), exists)
+        # A group that found nothing names the first tap, which must not be met again.
+        return reach, all_of(exists, (reach > 0) | (group == 0))
 
-    offsets = tile.offsets(results) if channels > 1 else one_per_thread(tile.offsets(results))
-    y.store(offsets, best, inside)
-    for buffer in argmax:
-        place = first_place + reach
-        place = place if has_taps is None else jnp.where(has_taps, place, -1)
-        buffer.store(offsets, place, inside)
+    task.store(*task.search(ceil_div(plan.groups, plan.taps), nominee), *results)
+
+
+class _Task:
+    """A tile of outputs, with an extra axis for the lanes that share a window.
+
+    A tap is known by its *reach*: how far past the window's first input it lies in the volume.
+    """
+
+    def __init__(self, plan: PoolPlan, number: Array, x: Buffer) -> None:
+        def with_taps(sizes: Shape, taps: int) -> Shape:
+            return (*sizes[:_TAP_AXIS], taps, *sizes[_TAP_AXIS:])
+
+        self.plan, self.x, self.windows = plan, x, plan.problem.windows
+        self.volume = plan.problem.input_shape[1:4]
+        self.box = tuple(window.most_taps for window in self.windows)
+        self.steps = ceil_div(prod(self.box), plan.taps)
+
+        self.group, *position = unravel(number, (plan.groups, *with_taps(plan.grid, 1)))
+        self.tile = Tile(
+            with_taps(plan.shape, plan.taps), with_taps(plan.tile, plan.taps), position
+        )
+        self.inside = self.tile.inside(with_taps(plan.shape, 1))
+        self.offsets = self.tile.offsets(with_taps(plan.shape, 1))
+
+        batch, *outputs, self.lane, channel = self.tile.coordinates
+        firsts, self.counts = zip(*map(_taps_inside, self.windows, outputs), strict=True)
+        self.has_taps = self._exists([0, 0, 0])
+        self.first_place = ravel(firsts, self.volume)
+        self.origin = (batch * prod(self.volume) + self.first_place) * plan.shape[4] + channel
+
+    def tap(self, step: Index) -> tuple[Array, Mask]:
+        """The reach of each lane's tap at this step, and whether it has one."""
+        lanes, taps = self.plan.taps, prod(self.box)
+        number = step * lanes + self.lane if lanes > 1 else step
+        tap = unravel(number, self.box)
+        reach = ravel((j * w.dilation for j, w in zip(tap, self.windows, strict=True)), self.volume)
+        return reach, all_of(
+            self.inside, self._exists(tap), number < taps if taps % lanes else None
+        )
+
+    def search(
+        self, steps: Index, tap: Callable[[Index], tuple[Array, Mask]]
+    ) -> tuple[Array, Array]:
+        """The value and reach of each window's winner. A lane must meet its taps in order."""
+
+        def visit(step: Index, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            best, best_reach = state
+            reach, exists = tap(step)
+            value = self._load(reach, exists).astype(best.dtype)
+            # Not `maximum`, which drops NaN.
+            wins = (value > best) | (value != value)
+            return jnp.where(wins, value, best), jnp.where(wins, reach, best_reach)
+
+        lowest = lax.full(self.tile.lanes(), -np.inf, sum_dtype(self.x.dtype))
+        best, reach = repeat(steps, visit, (lowest, jnp.zeros_like(lowest, np.int32)))
+        if self.plan.taps == 1:
+            return best, reach
+        reach = _winning_reach(best, reach, self.tile.dimensions([_TAP_AXIS]))
+        return self._load(reach, all_of(self.inside, self.has_taps)), reach
+
+    def store(self, best: Array, reach: Array, y: Buffer, argmax: Buffer | None = None) -> None:
+        offsets = self.offsets if self.plan.problem.channels > 1 else one_per_thread(self.offsets)
+        y.store(offsets, best, self.inside)
+        if argmax is not None:
+            place = self.first_place + reach
+            place = place if self.has_taps is None else jnp.where(self.has_taps, place, -1)
+            argmax.store(offsets, place, self.inside)
+
+    def _load(self, reach: Array, mask: Mask) -> Array:
+        return self.x.load(self.origin + reach * self.plan.problem.channels, mask, -np.inf)
+
+    def _exists(self, tap: Sequence[Index]) -> Mask:
+        return all_of(*(n > j for j, n in zip(tap, self.counts, strict=True) if n is not None))
 
 
 def _taps_inside(window: Window, output: Array) -> tuple[Array, Array | None]:

@@ -67,9 +67,28 @@ def test_lanes_that_share_a_window_agree_on_its_winner(backend, shape, data_form
 
 
 @pytest.mark.parametrize(
+    ("shape", "data_format"), [((1, 9, 10, 11), "NCDHW"), ((9, 10, 11, 3), "NDHWC")]
+)
+def test_programs_that_share_a_window_agree_on_its_winner(backend, shape, data_format):
+    route, options = backend.tiny(cores=64, scratch_bytes=128), {"data_format": data_format}
+    pool = partial(
+        jax_ops.max_pool3d_with_argmax, kernel_size=(9, 10, 11), **options, implementation=route
+    )
+    ties, lowest = whole_numbers(shape, most=40), np.full(shape, -np.inf, np.float32)
+    early_nans = lowest.copy()
+    early_nans.flat[[0, 100, 101, 102]] = np.nan
+    plan = plan_of(pool, ties)
+    assert plan.groups > plan.taps > 1
+    for x in (ties, lowest, early_nans, hostile(shape, rate=0.01)):
+        y, argmax = reference.max_pool(x, (9, 10, 11), **options)
+        assert_same(pool(x)[0], y, "float32")
+        assert_same(pool(x)[1], argmax, "int32")
+
+
+@pytest.mark.parametrize(
     ("window", "data_format"),
-    [((3, 2, 1), "NCDHW"), ((3, (1, 2, 3), 1, (3, 2, 2)), "NDHWC")],
-    ids=["by window", "by tap"],
+    [((3, 2, 1), "NCDHW"), ((4, 3, 2), "NCDHW"), ((3, (1, 2, 3), 1, (3, 2, 2)), "NDHWC")],
+    ids=["by cell", "by window", "by tap"],
 )
 def test_the_gradient_finds_every_window_over_an_input(backend, window, data_format):
     x, options = normal((2, 9, 7, 11, 5)), {"data_format": data_format}
