@@ -36,7 +36,8 @@ struct Winners {
       IntVec if_other_is_nan = value != value ? last(place, other.place) : other.place;
       place = other.value != other.value ? if_other_is_nan : among_numbers;
     }
-    value = (other.value > value) | (other.value != other.value) ? other.value : value;
+    auto wins = (other.value > value) | (other.value != other.value);
+    value = wins ? other.value : value;
   }
 
   JAX_OPS_INLINE static Winners permuted(const Winners& low, const Winners& high, IntVec index) {

@@ -137,7 +137,7 @@ void add_in_range(BlockSums<T> kernel, const Matrix<T>& block, int count, double
   int any_huge = 0, any_tiny = 0;
   for (int i = 0; i < count; ++i) {
     int huge = ordinary[i] > kScale, tiny = ordinary[i] < 1 / kScale;
-    sums[i] += huge | tiny ? 0.0f : ordinary[i];
+    sums[i] += (huge | tiny) ? 0.0f : ordinary[i];
     any_huge |= huge;
     any_tiny |= tiny;
   }

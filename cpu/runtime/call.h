@@ -18,7 +18,7 @@ inline void require(bool condition, const char* complaint) {
 }
 
 inline int64_t checked_product(int64_t a, int64_t b) {
-  int64_t product;
+  int64_t product = 0;
   require(a >= 0 && b >= 0 && !__builtin_mul_overflow(a, b, &product), "a size is out of range");
   return product;
 }
