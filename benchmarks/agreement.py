@@ -32,7 +32,8 @@ def check(
         if jnp.issubdtype(wanted.dtype, jnp.floating):
             if got.dtype != wanted.dtype:
                 raise DisagreementError(f"{label}: dtype {got.dtype}, expected {wanted.dtype}")
-            if np.array_equal(*(x.view(f"u{x.itemsize}") for x in (got, wanted))):
+            bits = f"u{got.itemsize}"
+            if np.array_equal(got.view(bits), wanted.view(bits)):  # Quick, and the usual case.
                 continue
             share = _tolerance(wanted.dtype) if tolerance is None else tolerance
             got, wanted = got.astype(np.float32, copy=False), wanted.astype(np.float32, copy=False)

@@ -28,7 +28,7 @@ class Contender:
 
 def contenders(contest: Contest, names: Collection[str]) -> list[Contender]:
     """Those of `names` that can do this computation here."""
-    forms = [
+    forms: list[tuple[str, Function]] = [
         (OURS, partial(contest.ours, implementation=None)),
         *((JAX, form) for form in contest.jax),
         (OUR_XLA, partial(contest.ours, implementation="xla")),

@@ -47,25 +47,22 @@ def _short_and_odd_rows() -> Iterator[Case]:
         yield scatter_case(2**22 // width, width, 100_003, "float32", _LEVEL)
 
 
-def _other_pools() -> Iterator[Case]:
+def _other_pools() -> Iterator[tuple[str, Pool]]:
     odd = (31, 61, 59)
-    pools = {
-        f"{channels} channels of {odd}, ": [
-            Pool("NDHWC", 3, 2, 1, batch=24 // channels, channels=channels, space=odd)
-        ]
-        for channels in (1, 3, 24)
-    }
-    pools[f"{odd}, "] = [Pool("NCDHW", 3, 2, 1, channels=12, space=odd)]
-    pools[""] = [
-        Pool(layout, *window, channels=16, space=_VOLUME)
-        for window in ((3, 1, 1), (3, 2, 1, 2))
-        for layout in LAYOUTS
-    ]
-    pools["global, "] = [Pool(layout, 16, 16, batch=32, space=(16, 16, 16)) for layout in LAYOUTS]
-    for kind, group in pools.items():
-        for pool in group:
-            yield Case(f"pool, {kind}{pool}", pool.forward, _LEVEL)
-            yield Case(f"pool value and VJP, {kind}{pool}", partial(pool_with_vjp, pool), _LEVEL)
+    for channels in (1, 3, 24):
+        pool = Pool("NDHWC", 3, 2, 1, batch=24 // channels, channels=channels, space=odd)
+        yield f"odd sizes, C = {channels}", pool
+    yield "odd sizes", Pool("NCDHW", 3, 2, 1, channels=12, space=odd)
+    for layout in LAYOUTS:
+        yield "stride 1", Pool(layout, 3, 1, 1, channels=16, space=_VOLUME)
+        yield "dilated", Pool(layout, 3, 2, 1, dilation=2, channels=16, space=_VOLUME)
+        yield "global", Pool(layout, 16, 16, batch=32, space=(16, 16, 16))
+
+
+def _other_windows() -> Iterator[Case]:
+    for kind, pool in _other_pools():
+        yield Case(f"pool, {kind}, {pool}", pool.forward, _LEVEL)
+        yield Case(f"pool value and VJP, {kind}, {pool}", partial(pool_with_vjp, pool), _LEVEL)
 
 
 def _other_indices() -> Iterator[Case]:
@@ -99,7 +96,7 @@ def _small_contests(elements: int) -> dict[str, Callable[[], Contest]]:
 SHAPES = Section(
     "shapes",
     "Other dtypes, shapes and indices",
-    [*_other_dtypes(), *_short_and_odd_rows(), *_other_pools(), *_other_indices()],
+    [*_other_dtypes(), *_short_and_odd_rows(), *_other_windows(), *_other_indices()],
 )
 
 GRADIENTS = Section(
