@@ -1,0 +1,150 @@
+"""One call of one kernel for each way in which it can be tiled. Nothing here imports pytest."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+from jax import ShapeDtypeStruct as Type
+
+import jax_ops
+from jax_ops.core.route import Route
+from jax_ops.kernels.scatter import CountTies, GatherTies
+
+FLOATS = ("float32", "bfloat16")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
+PALLAS = {"implementation": "pallas"}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    kernel: str
+    function: Callable
+    types: tuple[Type, ...]
+    copies: int = 0
+    """How many times docs/tpu.md lets XLA copy an array of data around the kernel."""
+    large: bool = False
+    donates: bool = False
+
+    @property
+    def id(self):
+        return f"{self.kernel}-{self.name}-{self.types[0].dtype}".replace(" ", "_")
+
+
+def _gates():
+    def case(name, dtype, *shapes, large=False):
+        function = jax_ops.threshold_grad if len(shapes) == 2 else jax_ops.relu
+        types = tuple(Type(shape, dtype) for shape in shapes)
+        return Case(name, "gate", partial(function, **PALLAS), types, large=large)
+
+    for dtype in (*FLOATS, "int8", "uint8", "int32"):
+        yield case("odd", dtype, (1001, 777), (1001, 777))
+        yield case("flat", dtype, (1_000_003,))
+        yield case("scalar", dtype, (), (37, 5, 301))
+        yield case("outer", dtype, (37, 1, 1), (1, 5, 301))
+    for dtype in FLOATS:
+        yield case("one element", dtype, (), ())
+        yield case("one odd tile", dtype, (), (100_003,))
+        yield case("few columns", dtype, (100_003, 3), (100_003, 3))
+        yield case("benchmark", dtype, (2**24,), (2**24,), large=True)
+        yield case("benchmark rows", dtype, (4096,), (8192, 4096), large=True)
+
+
+def _sums():
+    def norm(name, dtype, shape, axis=None, large=False):
+        function = partial(jax_ops.euclidean_norm, axis=axis, **PALLAS)
+        return Case(name, "sum_squares", function, (Type(shape, dtype),), large=large)
+
+    for dtype in (*FLOATS, "int32"):
+        yield norm("odd rows", dtype, (1001, 777), 1)
+        yield norm("odd columns", dtype, (1001, 777), 0)
+        yield norm("flat", dtype, (1_000_003,))
+    for dtype in FLOATS:
+        l2_loss = partial(jax_ops.l2_loss, **PALLAS)
+        leaves = tuple(Type(shape, dtype) for shape in [(1001, 777), (33,), (3, 3, 5, 7), ()])
+        global_norm = partial(jax_ops.global_norm, **PALLAS)
+        yield Case("leaves", "sum_squares", lambda *tree, f=global_norm: f(tree), leaves)
+        yield Case("each", "sum_squares", jax.vmap(l2_loss), (Type((37, 5, 301), dtype),))
+        yield norm("short", dtype, (1001,))
+        yield norm("one odd tile", dtype, (100_003,))
+        yield norm("alternating", dtype, (3, 5, 7, 9, 11, 13), (0, 2, 4))
+        yield Case("benchmark", "sum_squares", l2_loss, (Type((2**25,), dtype),), large=True)
+        yield norm("benchmark rows", dtype, (8192, 4096), 1, large=True)
+        yield norm("benchmark columns", dtype, (8192, 4096), 0, large=True)
+        yield norm("benchmark channels", dtype, (128, 256, 32, 32), (0, 2, 3), large=True)
+        yield norm("benchmark short rows", dtype, (2**23, 3), 1, large=True)
+
+
+def _pools():
+    def both(name, dtype, shape, data_format, *window, copies, large=False):
+        options = {"data_format": data_format, **PALLAS}
+
+        def forward(x):
+            return jax_ops.max_pool3d_with_argmax(x, *window, **options)
+
+        def backward(grad, argmax):
+            return jax_ops.max_pool3d_grad_with_argmax(x_like(), grad, argmax, *window, **options)
+
+        x, x_like = Type(shape, dtype), partial(jax.numpy.zeros, shape, dtype)
+        pooled = tuple(Type(t.shape, t.dtype) for t in jax.eval_shape(forward, x))
+        yield Case(name, "pool", forward, (x,), copies, large)
+        yield Case(name, "pool_grad", backward, pooled, copies, large)
+
+    # For x and for y, one copy to put the channels last, and two more if the batch joins them.
+    moved, joined = {"copies": 2}, {"copies": 6}
+    for dtype in FLOATS:
+        values_only = partial(jax_ops.max_pool3d, kernel_size=3, data_format="NDHWC", **PALLAS)
+        yield Case("no argmax", "pool", values_only, (Type((2, 9, 9, 48, 128), dtype),))
+        yield from both("odd", dtype, (3, 9, 11, 13, 130), "NDHWC", 3, 2, 1, **moved)
+        yield from both("dilated", dtype, (3, 5, 9, 21, 37), "NCDHW", 3, 2, 1, 3, True, **joined)
+        yield from both("long", dtype, (2, 1, 1, 20_003, 128), "NDHWC", (1, 1, 5), 3, **moved)
+        yield from both("global", dtype, (2, 17, 61, 67, 128), "NDHWC", (17, 61, 67), **moved)
+        yield from both("wide window", dtype, (1, 40, 40, 40, 128), "NDHWC", 21, 1, 10, copies=0)
+        for k, window in (("k2", (2, 2)), ("k3", (3, 2, 1))):
+            for name, shape, data_format, copies in (
+                ("benchmark NCDHW", (2, 32, 32, 64, 64), "NCDHW", 6),
+                ("benchmark NDHWC", (2, 32, 64, 64, 32), "NDHWC", 6),
+                ("full lanes", (2, 16, 64, 64, 256), "NDHWC", 0),
+            ):
+                yield from both(
+                    f"{name} {k}", dtype, shape, data_format, *window, copies=copies, large=True
+                )
+
+
+def _scatters():
+    def cases(name, dtype, rows, count, width, *, sorts, large=False):
+        ref, updates = Type((rows, *width), dtype), Type((count, *width), dtype)
+        operands = (ref, Type((count, 1), "int32"), updates)
+        columns = math.prod(width)
+        each = 3 if columns < 8 else 1 if columns % 128 or dtype == "bool" else 0
+
+        def case(kernel, function, types, arrays, copies):
+            copies += arrays * each
+            return Case(name, kernel, function, types, copies, large, donates=kernel == "scatter")
+
+        operator = jax_ops.scatter_nd_max if sorts else jax_ops.scatter_nd_min
+        yield case("scatter", partial(operator, **PALLAS), operands, 3, sorts)
+        if dtype in FLOATS:
+            count_ties, gather_ties = (k(Route("pallas"), 1).bind for k in (CountTies, GatherTies))
+            yield case("count_ties", count_ties, operands, 2, sorts)
+            yield case("gather_ties", gather_ties, (ref, *operands), 4, 2 * sorts)
+
+    for dtype in (*FLOATS, *INTEGERS, "bool"):
+        yield from cases("odd rows", dtype, 301, 2003, (77,), sorts=False)
+        yield from cases("odd elements", dtype, 301, 2003, (3,), sorts=False)
+        yield from cases("few of many rows", dtype, 100_003, 101, (256,), sorts=True)
+    for dtype in FLOATS:
+        yield from cases("one", dtype, 1, 1, (), sorts=False)
+        yield from cases("few of many elements", dtype, 1_000_003, 101, (), sorts=True)
+        yield from cases("wide rows", dtype, 37, 21, (100_003,), sorts=True)
+        for name, sizes, sorts in (
+            ("benchmark rows", (100_000, 500_000, (64,)), True),
+            ("benchmark few rows", (1000, 500_000, (64,)), True),
+            ("benchmark elements", (2**20, 2**22, ()), True),
+        ):
+            yield from cases(name, dtype, *sizes, sorts=sorts, large=True)
+
+
+CASES = (*_gates(), *_sums(), *_pools(), *_scatters())

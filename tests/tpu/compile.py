@@ -1,0 +1,95 @@
+"""Runs the whole TPU compiler on every case, with no TPU. It needs libtpu, so start it offline:
+
+    tests/tpu/offline python -m tests.tpu.compile [PATTERN]
+
+A case passes if it compiles within the VMEM that its plan allows, which the compiler enforces, and
+if XLA copies its data no more often than docs/tpu.md says.
+"""
+
+import argparse
+import math
+import re
+import sys
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .cases import CASES
+
+CHIPS = ("v5e", "v6e")
+
+_INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%\S+ = (.+?) ([a-z-]+)\(", re.MULTILINE)
+_ARRAY = re.compile(r"(\w+)\[([\d,]*)\]")
+_MOVES_NOTHING = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element", "custom-call"}
+_PREFETCHES = {"copy-start", "copy-done", "slice-start", "slice-done"}
+"""XLA brings arrays to VMEM ahead of time, in the layout that they have."""
+
+
+def compile_for(device, case):
+    mesh = Mesh(np.array([device]), ("chip",))
+    whole = NamedSharding(mesh, PartitionSpec())
+    types = [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=whole) for t in case.types]
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        function = jax.jit(case.function, donate_argnums=(0,) if case.donates else ())
+        return function.lower(*types).compile().as_text()
+
+
+def count_copies(program, least_elements):
+    """The instructions, other than kernels, that write a large array of data, widened or not."""
+    entry = program[program.index("\nENTRY") :]
+    data_type = re.search(r"= (\w+)\[\S* parameter\(0\)", entry)[1]
+    return sum(
+        any(
+            dtype in (data_type, "f32")
+            and math.prod(map(int, re.findall(r"\d+", shape))) >= least_elements
+            for dtype, shape in _ARRAY.findall(results)
+        )
+        for results, opcode in _INSTRUCTION.findall(entry)
+        if opcode not in _MOVES_NOTHING | _PREFETCHES
+    )
+
+
+def data_elements(case):
+    """The size from which an array counts. A small operand that is broadcast, or a sum, doesn't."""
+    if case.kernel == "gate":
+        return jax.eval_shape(case.function, *case.types).size
+    if case.kernel == "sum_squares":
+        return max(operand.size for operand in case.types)
+    if case.kernel in ("pool", "pool_grad"):
+        result = jax.tree.leaves(jax.eval_shape(case.function, *case.types))[0]
+        return min(case.types[0].size, result.size)
+    ref, _, updates = case.types[-3:]
+    return min(ref.size, updates.size)
+
+
+def check(device, case):
+    """Returns whether the case passes, and what to say of it."""
+    try:
+        program = compile_for(device, case)
+    except Exception as error:
+        return False, f"{type(error).__name__}: {str(error)[:1000]}"
+    if not re.search(rf"%jax_ops_{case.kernel}\b.*tpu_custom_call", program):
+        return False, "the program doesn't hold the kernel"
+    copies = count_copies(program, max(2, data_elements(case)))
+    return copies <= case.copies, f"{copies} copies of {case.copies} allowed"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression of chip/case")
+    pattern, outcomes = parser.parse_args().pattern, []
+    for chip in CHIPS:
+        device = topologies.get_topology_desc(f"{chip}:2x2", "tpu").devices[0]
+        for case in CASES:
+            if re.search(pattern, name := f"{chip}/{case.id}"):
+                passed, remark = check(device, case)
+                print("ok  " if passed else "FAIL", name, remark, flush=True)
+                outcomes.append(passed)
+    print(f"{sum(outcomes)} of {len(outcomes)} passed, with JAX {jax.__version__}")
+    return 0 if outcomes and all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
