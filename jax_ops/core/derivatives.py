@@ -46,7 +46,7 @@ def transpose_rule(
 def _with_vjp(kernel: Kernel, operands: Arrays) -> Callable[..., Arrays]:
     types = [jax.typeof(operand) for operand in operands]
 
-    def forward(*operands: Array) -> tuple[Arrays, Arrays]:
+    def forward(*operands: Array) -> tuple[list[Array], Arrays]:
         results, residuals = kernel.forward(operands)
         return list(results), residuals
 

@@ -24,7 +24,7 @@ def profile_for(platform: str) -> Profile | str:
 
 
 def default_device() -> jax.Device:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 

@@ -1,7 +1,7 @@
 """Lowers a kernel's primitive for one platform: chooses, plans, and traces the back end."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from jax.core import ShapedArray
 from jax.interpreters import mlir
@@ -11,25 +11,23 @@ from ..native.library import warn_if_cause_of
 from .backends import Backend
 from .choice import Choice, choose
 from .devices import profile_for
-from .kernel import Arrays, Kernel
+from .kernel import Arrays, Kernel, Types
 from .sharding import mapped_axes, mesh_of, on_each_shard
 
 
 def lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, kernel: Kernel) -> Any:
     # From here on each device works by itself, and the Pallas interpreter fails on varying types.
-    local = context.replace(
+    context = context.replace(
         avals_in=[_unvarying(type_) for type_ in context.avals_in],
         avals_out=[_unvarying(type_) for type_ in context.avals_out],
     )
-    results = mlir.lower_fun(_implement(platform, local, kernel))(local, *values)
-    context.set_tokens_out(local.tokens_out)
-    return results
+    return mlir.lower_fun(_implement(platform, context, kernel))(context, *values)
 
 
 def _implement(
     platform: str, context: mlir.LoweringRuleContext, kernel: Kernel
 ) -> Callable[..., Arrays]:
-    types = context.avals_in
+    types = cast(Types, context.avals_in)
     if mapped_axes(mesh_of(types)):
         return on_each_shard(kernel.on_shard, kernel.signature(types), types)
     partitioned = _compiler_partitions(context.module_context.axis_context)
@@ -58,5 +56,5 @@ def _compiler_partitions(axis_context: Any) -> bool:
     return axis_context.num_devices > 1
 
 
-def _unvarying(type_: ShapedArray) -> ShapedArray:
+def _unvarying(type_: Any) -> ShapedArray:
     return type_.update(manual_axis_type=ManualAxisType())

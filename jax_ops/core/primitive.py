@@ -9,13 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.core import ShapedArray
-from jax.experimental import io_callback
-from jax.extend.core import Primitive, no_effects
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from . import derivatives, lowering, sharding
 from .kernel import Arrays, Kernel
-from .route import Route
 
 KernelClass = TypeVar("KernelClass", bound=type[Kernel])
 
@@ -24,7 +22,7 @@ def register(kernel_class: KernelClass) -> KernelClass:
     primitive = Primitive("jax_ops" + re.sub("[A-Z]", r"_\g<0>", kernel_class.__name__).lower())
     primitive.multiple_results = True
     primitive.def_impl(_run_eagerly)
-    primitive.def_effectful_abstract_eval(_abstract_eval)
+    primitive.def_abstract_eval(_result_types)
     batching.fancy_primitive_batchers[primitive] = _batch
     ad.primitive_jvps[primitive] = derivatives.jvp_rule
     if kernel_class.linear:
@@ -46,15 +44,8 @@ def _run_eagerly(*operands: Array, kernel: Kernel) -> Arrays:
         return _run_compiled(kernel, *operands)
 
 
-def _abstract_eval(*types: ShapedArray, kernel: Kernel) -> tuple[list[ShapedArray], Any]:
-    return sharding.result_types(kernel.signature(types), types), _effects(kernel.route)
-
-
-def _effects(route: Route) -> Any:
-    """The checking TPU interpreter has global state, and takes turns through ordered callbacks."""
-    if route.checked and route.profile and route.profile.backend == "tpu":
-        return jax.make_jaxpr(lambda: io_callback(print, None, ordered=True))().effects
-    return no_effects
+def _result_types(*types: ShapedArray, kernel: Kernel) -> list[ShapedArray]:
+    return sharding.result_types(kernel.signature(types), types)
 
 
 def _batch(

@@ -26,7 +26,7 @@ class Route:
 
     def __repr__(self) -> str:
         overrides = [self.profile and self.profile.name, self.strategy, self.checked and "checked"]
-        return "/".join(filter(None, [self.implementation or "default", *overrides]))
+        return "/".join([self.implementation or "default", *map(str, filter(None, overrides))])
 
 
 _ROUTES = {name: Route(name) for name in (None, *get_args(Name))}

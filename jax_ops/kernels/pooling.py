@@ -126,7 +126,7 @@ def narrowest_index(operator: str, volume: int) -> np.dtype:
     """The dtype that can number every element of a volume."""
     if jax.export.is_symbolic_dim(volume) or volume < 2**31:
         return np.dtype(np.int32)
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise ValueError(
             f"{operator}: the argmax of a volume of {volume} elements doesn't fit int32;"
             " it takes int64, with jax_enable_x64 on"

@@ -106,10 +106,11 @@ class Norm(_SumOfSquares):
         length = jnp.where(total == 0, 0, cotangents[0].astype(total.dtype))
         for of_total in cotangents[1:2]:
             length += of_total * root * (2 * scale)
+        factor, divisor = split_norm(root, scale)
+        length /= divisor
 
         def pull_back(x: Array, axes: tuple[int, ...]) -> Array:
-            scaled = lax.mul(x.astype(total.dtype), _over(axes, scale))
-            direction = lax.div(scaled, _over(axes, root))
+            direction = lax.mul(x.astype(total.dtype), _over(axes, factor))
             return lax.mul(_over(axes, length), direction).astype(x.dtype)
 
         return list(map(pull_back, operands, self.axes))
@@ -136,6 +137,18 @@ class ScaledNorm(Norm):
 
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return [*super()._from_sums(total, scale), total, scale]
+
+
+def split_norm(root: Array, scale: Array) -> tuple[Array, Array]:
+    """Writes `1 / norm`, which may be out of range, as `factor / divisor`.
+
+    The factor is a power of two that makes the divisor about 1, so `(x * factor) * (y / divisor)`
+    stays in range. It also takes no division for each element, which is slow to compile and run.
+    """
+    limits = jnp.finfo(root.dtype)
+    factor = lax.reduce_precision(1.5 * scale / lax.stop_gradient(root), limits.nexp, 0)
+    factor = jnp.clip(factor, limits.tiny, 1 / limits.tiny)
+    return factor, root * (factor / scale)
 
 
 def _over(axes: tuple[int, ...], reduced: Array) -> Array:

@@ -56,10 +56,14 @@ class _Indexed(Kernel):
             Result(types[-1].shape, types[-1].dtype, batch + updates + columns),
         )
 
-    def _problem(self, types: Types, result_itemsize: int, gathers: bool = False) -> ScatterProblem:
+    def _problem(
+        self, types: Types, result_itemsize: int, gathers: bool = False, fresh: bool = False
+    ) -> ScatterProblem:
         ref, indices, _ = types[-3:]
-        first_column = self._batch_rank(types) + indices.shape[-1]
+        first_row = self._batch_rank(types)
+        first_column = first_row + indices.shape[-1]
         return ScatterProblem(
+            batch=prod(ref.shape[:first_row]),
             rows=prod(ref.shape[:first_column]),
             count=prod(indices.shape[:-1]),
             width=prod(ref.shape[first_column:]),
@@ -67,6 +71,7 @@ class _Indexed(Kernel):
             index_bytes=indices.shape[-1] * indices.dtype.itemsize,
             result_itemsize=result_itemsize,
             gathers=gathers,
+            fresh=fresh,
         )
 
     def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
@@ -100,7 +105,8 @@ class Scatter(_Indexed):
 
     mode: numerics.Extreme
     ref_is_data: bool = True
-    """False if ref is only a start for the maximum, and takes no share of the gradient."""
+    """False promises that ref holds only `numerics.identity(mode)`. It then takes no share of the
+    gradient, and a kernel need not read it."""
 
     @property
     def name(self) -> str:
@@ -111,7 +117,7 @@ class Scatter(_Indexed):
         return Signature([ref.labels, indices, updates.labels], [ref])
 
     def problem(self, types: Types) -> ScatterProblem:
-        return self._problem(types, types[0].dtype.itemsize)
+        return self._problem(types, types[0].dtype.itemsize, fresh=not self.ref_is_data)
 
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
         scatter = backend.scatter_across_devices if backend.partitioned else backend.scatter
