@@ -1,0 +1,168 @@
+"""Axes that are reduced, scattered over, pooled or uneven, on Explicit and on Auto axes."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import jax_ops
+from tests.support import assert_close, assert_same, hostile, normal, reference, whole_numbers
+
+from .cases import CASES
+from .harness import (
+    DISTINCT,
+    assert_matches,
+    collectives,
+    differentiated,
+    every_case,
+    expected_with_gradient,
+    joined,
+    with_gradient,
+)
+from .meshes import AUTO, EXPLICIT, mesh_of, run
+
+ALL = ("x", "y")
+
+
+@pytest.fixture(params=[EXPLICIT, AUTO], ids=["explicit", "auto"])
+def mesh(request):
+    return mesh_of(request.param)
+
+
+@pytest.mark.quick
+def test_norm_keeps_its_range_in_one_small_collective(mesh):
+    """Each row has a shard of each of four sizes."""
+    sizes = [[1, 2, 3, 4], [1e30, 1, 1e-30, 0], [1e-30, 2e-30, 0, 0], [1e37] * 4, [0] * 4]
+    sizes += [[1e11, 1e12, 1e13, 1], [1e-12, 1e-13, 1e-14, 0], [1, np.inf, 1e30, 0]]
+    sizes += [[np.inf, 1, np.nan, 1e-30]]
+    x = np.float32(normal((9, 4, 16)) * np.array(sizes)[..., None]).reshape(9, 64)
+
+    def norm_and_gradient(x):
+        norm, pull_back = jax.vjp(partial(jax_ops.euclidean_norm, axis=1), x)
+        return norm, *pull_back(jax.numpy.ones_like(norm))
+
+    (norm, gradient), lowered = run(mesh, norm_and_gradient, [x], [P(None, ALL)])
+    assert_close(norm, reference.euclidean_norm(x, 1))
+    assert_close(np.asarray(gradient)[:7], reference.euclidean_norm_grad(x[:7], np.ones(7), 1))
+    assert collectives(lowered) == [("all-reduce", 3 * 9)]
+
+
+def test_sharded_sums_are_rounded_once(mesh):
+    """The loss fits where a square doesn't, and a half's shards overflow only together."""
+    arrays = [
+        np.float32([0, 2.5e19, 0, 0]),
+        np.float16([1e4, 2e4, 4e4, 2e4]),
+        np.int32([2, 3, 0, 1]),
+    ]
+
+    def reduced(big, halves, integers):
+        return jax_ops.l2_loss(big), *map(jax_ops.euclidean_norm, (halves, integers))
+
+    (loss, half, integer), _ = run(mesh, reduced, arrays, [P(ALL)] * 3)
+    assert_close(loss, [3.125e38], np.float32)
+    assert_same(half, 5e4, np.float16)
+    assert_same(integer, 3, np.int32)
+
+
+@pytest.mark.parametrize("specs", [[P(ALL)] * 4, [P("x"), P(None, "x"), P(), P("y", "x")]], ids=str)
+def test_leaves_are_counted_once_and_never_gathered(mesh, specs):
+    leaves = [normal((4, 4), seed=seed) for seed in range(4)]
+    function = jax.value_and_grad(lambda *leaves: jax_ops.global_norm(leaves), range(4))
+    (norm, gradient), lowered = run(mesh, function, leaves, specs)
+    wanted = reference.euclidean_norm(joined(leaves))
+    assert_matches([norm, gradient], [wanted, [leaf / wanted for leaf in leaves]])
+    assert {name for name, _ in collectives(lowered)} == {"all-reduce"}
+    if mesh.explicit_axes:
+        assert collectives(lowered) == [("all-reduce", 3)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8", "bool"])
+def test_scatter_of_sharded_updates_keeps_nan(mesh, dtype):
+    ref, updates = hostile((16, 8), dtype, 1), hostile((32, 8), dtype, 2)
+    indices = np.random.default_rng(0).integers(-1, 17, (32, 1), np.int32)
+
+    def scatters(*arrays):
+        return jax_ops.scatter_nd_max(*arrays), jax_ops.scatter_nd_min(*arrays)
+
+    results, lowered = run(mesh, scatters, [ref, indices, updates], [P(), P(ALL), P(ALL)])
+    for mode, result in zip(("max", "min"), results, strict=True):
+        assert_same(result, reference.scatter(mode, ref, indices, updates), dtype)
+    assert {name for name, _ in collectives(lowered)} == {"all-reduce"}
+
+
+@pytest.mark.parametrize(
+    ("of_ref", "of_updates", "index_dtype", "gathers"),
+    [
+        (P("x", "y"), P(), "int32", False),
+        (P(None, ALL), P(), "uint8", False),
+        (P("x"), P("y"), "uint32", False),
+        (P(None, ALL), P(ALL), "int8", True),
+    ],
+    ids=["both axes", "one axis", "rows and updates", "rows and updates on one mesh axis"],
+)
+def test_scatter_into_sharded_rows(mesh, of_ref, of_updates, index_dtype, gathers):
+    """Ties span the shards, and an index must not wrap when it is counted from a shard's start."""
+    ref, updates = whole_numbers((2, 400), most=1), whole_numbers(48, seed=1, most=1)
+    limits = np.iinfo(index_dtype)
+    columns = np.array([0, 99, 100, 127, min(limits.max, 399), limits.max, limits.min, 44])
+    indices = np.stack([np.arange(48) % 3, np.repeat(columns, 6)], 1).astype(index_dtype)
+    specs = [of_ref, of_updates, of_updates]
+    function = with_gradient(jax_ops.scatter_nd_max)
+    results, lowered = run(mesh, function, [ref, indices, updates], specs)
+    wanted = reference.scatter("max", ref, indices, updates)
+    gradient = reference.scatter_grad("max", ref, indices, updates, 3 * wanted**2)
+    assert_matches(results, (wanted, gradient))
+    if mesh.explicit_axes:
+        assert ("all-gather" in dict(collectives(lowered))) == gathers
+
+
+@pytest.mark.parametrize(
+    ("name", "letter"),
+    [("max_pool3d", "H"), ("max_pool3d_grad_with_argmax", "D"), ("max_unpool3d", "W")],
+)
+def test_pooling_over_a_sharded_spatial_axis_is_right(mesh, name, letter):
+    case = CASES[name]
+    arrays, axis = case.arrays(), case.attributes["data_format"].index(letter)
+    spec = P("y", *[None] * (axis - 1), "x")
+    specs = [spec if array.shape[axis] % 2 == 0 else P() for array in arrays]
+    assert spec in specs
+    results, _ = run(mesh, with_gradient(case.function(None)), arrays, specs)
+    assert_matches(results, expected_with_gradient(case))
+
+
+def test_operands_that_disagree_are_resharded(mesh):
+    case = CASES["threshold_grad"]
+    function, specs = with_gradient(case.function(None)), [P("x"), P(None, "x", "y")]
+    assert_matches(run(mesh, function, case.arrays(), specs)[0], expected_with_gradient(case))
+
+
+@every_case(DISTINCT)
+def test_uneven_shards(case):
+    """Only Auto axes allow them. The longest axis that four devices don't divide is split."""
+
+    def uneven(array):
+        lengths = [n if n % 4 else 0 for n in array.shape]
+        if not any(lengths):
+            return array
+        return jax.lax.with_sharding_constraint(array, P(*[None] * np.argmax(lengths), ALL))
+
+    def function(*arrays):
+        return case.function(None)(*map(uneven, arrays))
+
+    arrays = case.arrays()
+    if case.name.startswith(("scatter", "segment")):
+        arrays = [array[1:] if array.shape[:1] == (8,) else array for array in arrays]
+    results, _ = run(mesh_of(AUTO), with_gradient(function), arrays, [P()] * len(arrays))
+    assert_matches(results, differentiated(case, arrays))
+
+
+def test_partial_sums_on_explicit_axes_are_added_up_first():
+    mesh, a, b = mesh_of(EXPLICIT), whole_numbers((2, 4)), whole_numbers((4, 3), seed=1)
+
+    def function(a, b):
+        return jax_ops.relu(jax.numpy.dot(a, b, out_sharding=P(unreduced={"x"})))
+
+    result, _ = run(mesh, function, [a, b], [P(None, "x"), P("x")])
+    assert_same(result, np.maximum(a @ b, 0))

@@ -1,0 +1,165 @@
+"""Lowering for a platform other than the present one, and `jax.export`."""
+
+import re
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from jax import export
+from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding, use_abstract_mesh
+
+import jax_ops
+from jax_ops.native import library
+from tests.support import only, require, require_native
+
+from .cases import CASES
+from .harness import (
+    DISTINCT,
+    FAMILIES,
+    assert_matches,
+    cases,
+    custom_calls,
+    every_case,
+    everywhere,
+    expected_with_gradient,
+    exported,
+    route,
+    stacked,
+    with_gradient,
+)
+from .meshes import AUTO, EXPLICIT
+
+TARGETS = {"cpu": "jax_ops", "cuda": "triton", "tpu": "tpu_custom_call"}
+H100 = AbstractDevice("NVIDIA H100 80GB HBM3", None, "gpu")
+V5E = AbstractDevice("TPU v5 lite", 1, "tpu")
+
+
+def kernel_platforms(text):
+    return {p for p, target in TARGETS.items() if any(target in c for c in custom_calls(text))}
+
+
+def lowered_for(platform, function, arrays, mesh=None):
+    mesh = mesh or AbstractMesh((), (), abstract_device={"cuda": H100, "tpu": V5E}.get(platform))
+    with use_abstract_mesh(mesh):
+        return jax.jit(function).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
+
+
+def round_trip(archive, **options):
+    require("flatbuffers")
+    return export.deserialize(archive.serialize(**options))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu", "rocm"])
+@cases((*FAMILIES, "global_norm"))
+def test_default_is_the_kernel_of_the_platform_lowered_for(case, platform):
+    if platform == "cpu":
+        require_native()
+    text = lowered_for(platform, with_gradient(case.function(None)), case.arrays())
+    assert kernel_platforms(text) == {platform} & set(TARGETS)
+
+
+@pytest.mark.parametrize("second", [EXPLICIT, AUTO], ids=["explicit", "idle auto"])
+@pytest.mark.parametrize(
+    ("platform", "device"), [("cuda", H100), ("tpu", V5E)], ids=["cuda", "tpu"]
+)
+def test_accelerators_run_their_kernels_on_each_shard(platform, device, second):
+    case = CASES["global_norm"]
+    mesh = AbstractMesh((4, 1), ("x", "y"), (EXPLICIT, second), abstract_device=device)
+    sharding = NamedSharding(mesh, jax.P("x"))
+    arrays = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding) for a in case.arrays()]
+    text = lowered_for(platform, case.function(None), arrays, mesh)
+    assert kernel_platforms(text) == {platform}
+    assert "all_gather" not in text
+
+
+@pytest.mark.quick
+def test_one_trace_serves_several_platforms():
+    require_native()
+    traced = jax.jit(jax_ops.relu).trace(np.ones(8, np.float32))
+    with use_abstract_mesh(AbstractMesh((), (), abstract_device=V5E)):
+        text = traced.lower(lowering_platforms=("cpu", "tpu", "rocm")).as_text()
+    assert kernel_platforms(text) == {"cpu", "tpu"}
+
+
+@pytest.mark.parametrize(
+    ("platform", "implementation", "reason"),
+    [
+        ("cuda", "native", "CPU only"),
+        ("tpu", "native", "CPU only"),
+        ("rocm", "pallas", "no kernels"),
+    ],
+)
+def test_named_kernel_is_refused_at_lowering(platform, implementation, reason):
+    case = CASES["relu"]
+    with pytest.raises(NotImplementedError, match=reason):
+        lowered_for(platform, case.function(implementation), case.arrays())
+
+
+def test_gpu_before_ampere_gets_xla():
+    mesh = AbstractMesh((), (), abstract_device=AbstractDevice("Tesla T4", None, "gpu"))
+    assert not custom_calls(lowered_for("cuda", jax_ops.relu, CASES["relu"].arrays(), mesh))
+
+
+@everywhere(native=FAMILIES, gpu=FAMILIES[:1], tpu=FAMILIES[:1], quick=["max_pool3d"])
+def test_round_trip_with_its_gradient(case, backend):
+    archive = exported(case.function(route(backend)), case.arrays())
+    results = jax.jit(with_gradient(round_trip(archive, vjp_order=1).call))(*case.arrays())
+    assert_matches(results, expected_with_gradient(case))
+
+
+@every_case(FAMILIES)
+def test_symbolic_batch_is_served_by_xla(case):
+    (batch,) = export.symbolic_shape("batch")
+    types = [jax.ShapeDtypeStruct((batch, *a.shape), a.dtype) for a in case.arrays()]
+    archive = export.export(jax.jit(jax.vmap(with_gradient(case.function(None)))))(*types)
+    assert not kernel_platforms(archive.mlir_module())
+    results = jax.jit(round_trip(archive).call)(*stacked(map(case.arrays, range(2))))
+    assert_matches(results, stacked([expected_with_gradient(case, seed) for seed in range(2)]))
+
+
+@every_case(DISTINCT)
+def test_symbolic_first_axis(case):
+    """The operator's own batch, or else the updates, or an axis that it reduces."""
+    (size,) = export.symbolic_shape("size")
+    arrays = case.arrays()
+    batched = [spec[:1] == ("x",) for spec in case.specs]
+    length = len(arrays[batched.index(True)])
+    types = [
+        jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype) if split and len(a) == length else a
+        for a, split in zip(arrays, batched, strict=True)
+    ]
+    archive = export.export(jax.jit(with_gradient(case.function(None))))(*types)
+    assert_matches(jax.jit(archive.call)(*arrays), expected_with_gradient(case))
+
+
+@only("native", "gpu", "tpu")
+def test_named_kernel_refuses_a_symbolic_shape(backend):
+    x = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 4"), np.float32)
+    with pytest.raises(NotImplementedError, match="symbolic"):
+        export.export(jax.jit(CASES["relu"].function(route(backend))))(x)
+
+
+@every_case(DISTINCT)
+def test_archive_of_xla_holds_nothing_of_ours(case):
+    function = jax.jit(with_gradient(case.function("xla")))
+    archive = export.export(function, platforms=["cpu", "cuda", "tpu"])(*case.arrays())
+    assert not custom_calls(archive.mlir_module()) - {"Sharding"}
+
+
+@only("native")
+def test_custom_call_needs_its_safety_check_off_and_names_the_version(backend):
+    with pytest.raises(ValueError, match=rf"jax_ops\.{re.escape(jax_ops.__version__)}\.\w+\.gate"):
+        export.export(jax.jit(jax_ops.relu))(np.ones(4, np.float32))
+
+
+@only("native")
+def test_archive_of_another_version_is_an_error(backend):
+    x = np.ones(4, np.float32)
+    archive, ours = exported(jax_ops.relu, [x]), library.load().encode()
+    theirs = ours.replace(jax_ops.__version__.encode(), b"9" * len(jax_ops.__version__))
+    archive = replace(
+        archive, mlir_module_serialized=archive.mlir_module_serialized.replace(ours, theirs)
+    )
+    with pytest.raises(jax.errors.JaxRuntimeError, match=re.escape(theirs.decode())):
+        archive.call(x)

@@ -1,0 +1,115 @@
+"""Memory, as the compiled program reports it, and the work that an eager call repeats."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from jax import ShapeDtypeStruct, lax
+from jax.sharding import NamedSharding
+
+import jax_ops
+from jax_ops.core import lowering
+from tests.support import assert_same, only, reference
+
+from .cases import CASES
+from .harness import assert_matches, everywhere, expected, floats_of, of_floats, route
+from .meshes import EXPLICIT, mesh_of
+
+REF, INDICES, UPDATES = map(ShapeDtypeStruct, [(4096, 64), (8, 1), (8, 64)], ["f4", "i4", "f4"])
+REF_BYTES = 4 * REF.size
+
+
+def assert_in_place(function, ref, *rest):
+    compiled = jax.jit(function, donate_argnums=0).lower(ref, *rest).compile()
+    memory, shard = compiled.memory_analysis(), REF_BYTES // (4 if ref.sharding else 1)
+    assert memory.alias_size_in_bytes == shard
+    assert memory.temp_size_in_bytes < shard / 8
+
+
+@pytest.mark.quick
+@only("native", "xla")
+@pytest.mark.parametrize("operator", [jax_ops.scatter_nd_max, jax_ops.scatter_nd_min])
+def test_scatter_into_a_donated_ref_is_in_place(operator, backend):
+    assert_in_place(partial(operator, implementation=backend.route), REF, INDICES, UPDATES)
+
+
+@only("native", "xla")
+def test_scatter_is_in_place_in_a_loop_under_vmap_and_on_shards(backend):
+    scatter = partial(jax_ops.scatter_nd_max, implementation=backend.route)
+
+    def repeated(ref, indices, updates):
+        return lax.fori_loop(0, 3, lambda i, ref: scatter(ref, indices + i, updates), ref)
+
+    assert_in_place(repeated, REF, INDICES, UPDATES)
+    batched = ShapeDtypeStruct((2, 2048, 64), "f4")
+    assert_in_place(jax.vmap(scatter, (0, None, None)), batched, INDICES, UPDATES)
+    rows = NamedSharding(mesh_of(EXPLICIT), jax.P(("x", "y")))
+    assert_in_place(scatter, REF.update(sharding=rows), INDICES, UPDATES)
+
+
+def test_scatter_leaves_a_ref_that_is_not_donated_alone(backend):
+    ref, *rest = CASES["scatter_nd_max"].arrays()
+    kept = jax.device_put(ref.copy())
+    result = jax_ops.scatter_nd_max(kept, *rest, implementation=route(backend))
+    assert_same(result, reference.scatter("max", ref, *rest), np.float32)
+    assert_same(kept, ref)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("operator", [jax_ops.max_pool3d, jax_ops.max_pool3d_with_argmax])
+def test_differentiated_pool_keeps_argmax_and_not_x(operator, backend):
+    x = ShapeDtypeStruct((1, 2, 4, 8, 8), np.float32)
+
+    def pullback(x):
+        pool = partial(operator, kernel_size=2, implementation=route(backend))
+        return jax.vjp(lambda x: jax.tree.leaves(pool(x))[0], x)[1]
+
+    lowered = jax.jit(pullback).lower(x)
+    kept = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(lowered.out_info)]
+    assert kept == [((1, 2, 2, 4, 4), np.int32)]
+    if not backend.interpreted:
+        assert lowered.compile().memory_analysis().output_size_in_bytes == 4 * x.size // 8
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Each time that JAX traces, lowers or compiles, and that we choose and plan."""
+    events, choose = [], lowering.choose
+
+    def listener(event, *_, **__):
+        events.append(event.rpartition("/")[2])
+
+    monkeypatch.setattr(lowering, "choose", lambda *call: events.append("plan") or choose(*call))
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listener)
+
+
+@everywhere(native=CASES, xla=["threshold"], gpu=["threshold"], quick=["max_pool3d"])
+def test_second_eager_call_does_not_trace_or_plan(case, backend, work):
+    first, second = (jax.device_put(case.arrays(seed)) for seed in range(2))
+    case.function(route(backend))(*first)
+    work.clear()
+    results = case.function(route(backend))(*second)
+    assert not work
+    assert_matches(results, expected(case, case.arrays(1)))
+
+
+@pytest.mark.parametrize("name", ["threshold", "euclidean_norm", "max_pool3d", "scatter_nd_max"])
+def test_second_eager_gradient_does_not_trace_or_plan(name, work):
+    for seed in range(2):
+        arrays = jax.device_put(CASES[name].arrays(seed))
+        work.clear()
+        results, pullback = jax.vjp(
+            of_floats(CASES[name].function(None), arrays), floats_of(arrays)
+        )
+        pullback(results)
+    assert not work
+
+
+def test_a_new_shape_is_traced_and_planned_once(work):
+    x = jax.device_put(np.ones((7, 11, 13), np.float32))
+    jax_ops.threshold(x, 0.123)
+    assert "jaxpr_trace_duration" in work
+    assert work.count("plan") == 1

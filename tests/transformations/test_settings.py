@@ -1,0 +1,104 @@
+from contextlib import ExitStack
+
+import jax
+import numpy as np
+import pytest
+
+import jax_ops
+from tests.support import assert_same, only
+
+from .cases import CASES
+from .harness import (
+    CORE,
+    DISTINCT,
+    FAMILIES,
+    assert_matches,
+    cases,
+    every_case,
+    everywhere,
+    expected_with_gradient,
+    floats_of,
+    is_float,
+    joined,
+    of_floats,
+    route,
+    stacked,
+    with_gradient,
+)
+
+
+@pytest.fixture
+def strict():
+    with ExitStack() as settings:
+        settings.enter_context(jax.numpy_dtype_promotion("strict"))
+        settings.enter_context(jax.numpy_rank_promotion("raise"))
+        settings.enter_context(jax.enable_checks(True))
+        yield
+
+
+@pytest.mark.usefixtures("x64", "strict")
+@everywhere(native=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["euclidean_norm"])
+def test_float32_with_x64_on_and_strict_promotion(case, backend):
+    results = jax.jit(with_gradient(case.function(route(backend))))(*case.arrays())
+    assert_matches(results, expected_with_gradient(case))
+
+
+@pytest.mark.usefixtures("strict")
+@everywhere(xla=DISTINCT, native=CORE, gpu=FAMILIES, tpu=FAMILIES)
+def test_strict_promotion_in_halves_and_in_forward_mode(case, backend):
+    arrays = [a.astype("bfloat16") if is_float(a) else a for a in stacked([case.arrays()] * 2)]
+    floats = floats_of(arrays)
+
+    def first_result(*arrays):
+        return jax.tree.leaves(case.function(route(backend))(*arrays))[0]
+
+    function = of_floats(jax.vmap(with_gradient(first_result)), arrays)
+    lowered = jax.jit(lambda floats: jax.jvp(function, [floats], [floats])).lower(floats)
+    (_, gradient), (_, curvature) = lowered.out_info
+    assert {leaf.dtype.name for leaf in gradient + curvature} == {"bfloat16"}
+
+
+@pytest.mark.usefixtures("x64", "strict")
+@every_case(DISTINCT)
+def test_float64_and_int64(case):
+    arrays = [a.astype(np.float64 if is_float(a) else np.int64) for a in case.arrays()]
+    results, gradient = jax.jit(with_gradient(case.function(None)))(*arrays)
+    assert {leaf.dtype for leaf in floats_of((results, gradient))} == {np.dtype(np.float64)}
+    values, slopes = map(joined, map(jax.tree.leaves, expected_with_gradient(case)))
+    np.testing.assert_allclose(joined(jax.tree.leaves(results)), values, rtol=1e-13)
+    np.testing.assert_allclose(joined(gradient), slopes, rtol=0, atol=1e-8 * np.abs(slopes).max())
+
+
+@everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
+def test_without_jit_and_with_no_false_nan(case, backend):
+    """Every step's result is checked, on ordinary operands and on zeros."""
+    function, arrays = with_gradient(case.function(route(backend))), case.arrays()
+    zeros = [np.zeros_like(array) if is_float(array) else array for array in arrays]
+    with jax.disable_jit(), jax.debug_nans(True):
+        results, of_zeros = function(*arrays), function(*zeros)
+    assert_matches(results, expected_with_gradient(case))
+    assert not joined(of_zeros[1]).any()
+
+
+@only("xla", "native")
+@pytest.mark.parametrize("jitted", [False, True])
+def test_debug_nans_reports_a_true_nan(backend, jitted):
+    def norm(x):
+        return jax_ops.euclidean_norm(x, implementation=backend.route)
+
+    x = jax.device_put(np.float32([1, np.nan]))
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+        (jax.jit(norm) if jitted else norm)(x)
+
+
+def test_no_false_infinity_from_a_norm_that_fits():
+    with jax.disable_jit(), jax.debug_infs(True):
+        gradient = jax.grad(jax_ops.euclidean_norm)(np.float32([0, 2.0**120]))
+    assert_same(gradient, np.float32([0, 1]))
+
+
+@cases(FAMILIES)
+def test_no_tracer_leaks(case):
+    with jax.checking_leaks():
+        _, gradient = jax.eval_shape(with_gradient(case.function(None)), *case.arrays())
+    assert [leaf.shape for leaf in gradient] == [a.shape for a in floats_of(case.arrays())]
