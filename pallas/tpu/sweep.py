@@ -6,7 +6,6 @@ one tile that land in one block of ref. A block is fetched and written once, and
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +13,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+from ...tiling.profile import Shape, ceil_div
 from ...tiling.sweep import SweepPlan
 from .. import Mode
 from .launch import Ref, launch
@@ -95,17 +95,30 @@ def _take(array: Array, order: Array) -> Array:
     return array.at[order].get(mode="promise_in_bounds", unique_indices=True)
 
 
-def _list_visits(rows: Array, plan: SweepPlan) -> tuple[Array, Array, Any]:
+def _list_visits(rows: Array, plan: SweepPlan) -> tuple[Array, Array, Shape | Array]:
     """Each visit's first update and block, with an entry more for the end; and their number."""
     count = plan.problem.count
+    tile_starts = jnp.minimum(lax.iota(np.int32, plan.grid[0] + 1) * plan.chunk, count)
     if not plan.sorts:
-        starts = np.minimum(np.arange(plan.visits + 1) * plan.chunk, count).astype(np.int32)
-        return jnp.asarray(starts), jnp.zeros_like(starts), (plan.visits,)
+        return tile_starts, jnp.zeros_like(tile_starts), plan.grid[:1]
     blocks = jnp.minimum(rows, plan.problem.rows - 1) // plan.block_rows
-    begins = (lax.iota(np.int32, count) % plan.chunk == 0) | (blocks != jnp.roll(blocks, 1))
-    begun = jnp.cumsum(begins, dtype=np.int32)
-    starts = jnp.searchsorted(begun, lax.iota(np.int32, plan.visits + 1), side="right")
-    return starts, blocks.at[starts].get(mode="clip"), begun[-1]
+    firsts = _first_of_each(blocks, ceil_div(plan.problem.rows, plan.block_rows))
+    firsts = jnp.where(firsts % plan.chunk == 0, count, firsts)
+    starts = jnp.sort(jnp.concatenate([tile_starts, firsts]), stable=False)[: plan.visits + 1]
+    return starts, blocks.at[starts].get(mode="clip"), jnp.sum(starts < count, dtype=np.int32)
+
+
+def _first_of_each(blocks: Array, block_count: int) -> Array:
+    """Where each value of a sorted array first occurs, among fillers that point past its end.
+
+    It looks at the updates or at the blocks, whichever are fewer.
+    """
+    if len(blocks) <= block_count:
+        places = lax.iota(np.int32, len(blocks))
+        return jnp.where(blocks != jnp.roll(blocks, 1), places, len(blocks))
+    wanted = lax.iota(np.int32, block_count)
+    places = jnp.searchsorted(blocks, wanted)
+    return jnp.where(blocks.at[places].get(mode="clip") == wanted, places, len(blocks))
 
 
 def _in_scalar_tiles(

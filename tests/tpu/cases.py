@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import jax
 from jax import ShapeDtypeStruct as Type
@@ -102,6 +103,9 @@ def _pools():
         yield from both("long", dtype, (2, 1, 1, 20_003, 128), "NDHWC", (1, 1, 5), 3, **moved)
         yield from both("global", dtype, (2, 17, 61, 67, 128), "NDHWC", (17, 61, 67), **moved)
         yield from both("wide window", dtype, (1, 40, 40, 40, 128), "NDHWC", 21, 1, 10, copies=0)
+        yield from both(
+            "long stride", dtype, (1, 1, 1, 11_200, 128), "NDHWC", (1, 1, 700), copies=0
+        )
         for k, window in (("k2", (2, 2)), ("k3", (3, 2, 1))):
             for name, shape, data_format, copies in (
                 ("benchmark NCDHW", (2, 32, 32, 64, 64), "NCDHW", 6),
@@ -139,12 +143,13 @@ def _scatters():
         yield from cases("one", dtype, 1, 1, (), sorts=False)
         yield from cases("few of many elements", dtype, 1_000_003, 101, (), sorts=True)
         yield from cases("wide rows", dtype, 37, 21, (100_003,), sorts=True)
-        for name, sizes, sorts in (
-            ("benchmark rows", (100_000, 500_000, (64,)), True),
-            ("benchmark few rows", (1000, 500_000, (64,)), True),
-            ("benchmark elements", (2**20, 2**22, ()), True),
-        ):
-            yield from cases(name, dtype, *sizes, sorts=sorts, large=True)
+    # XLA takes ten seconds to compile a large sort, so these are only what the benchmark runs.
+    large = partial(cases, sorts=True, large=True)
+    yield from large("benchmark rows", "float32", 100_000, 500_000, (64,))
+    yield next(large("benchmark rows", "bfloat16", 100_000, 500_000, (64,)))
+    yield next(large("benchmark few rows", "float32", 1000, 500_000, (64,)))
+    yield next(large("benchmark elements", "float32", 2**20, 2**22, ()))
+    yield from islice(large("full scalar memory", "float32", 300_000_000, 33_000, ()), 1, 2)
 
 
 CASES = (*_gates(), *_sums(), *_pools(), *_scatters())

@@ -107,16 +107,20 @@ def test_the_gradient_skips_only_windows_with_no_tap_on_an_input(dilation):
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "scratch_bytes"), [(43, 130, 128 << 10), (2500, 2, 1 << 10)], ids=str
+    ("rows", "width", "scratch_bytes", "checked"),
+    [(43, 130, 128 << 10, True), (2500, 2, 1 << 10, True), (403, 9, 1, False)],
+    ids=["rows", "elements", "more blocks than updates"],
 )
-def test_a_sweep_over_several_blocks_and_tiles(rows, width, scratch_bytes):
+def test_a_sweep_over_several_blocks_and_tiles(rows, width, scratch_bytes, checked):
     """One row's updates span tiles, some blocks get none, and the last tile is all dropped."""
     indices = np.array([3] * 10 + [rows - 1, 0, 4, rows - 2] + [-1, rows] * 5, np.int32)
     indices = np.random.default_rng(0).permutation(indices)[:, None]
     ref, updates = (hostile((n, width), "bfloat16", n, rate=0.05) for n in (rows, len(indices)))
 
     def scatter(ref, updates):
-        return jax_ops.scatter_nd_max(ref, indices, updates, implementation=route(scratch_bytes))
+        return jax_ops.scatter_nd_max(
+            ref, indices, updates, implementation=route(scratch_bytes, checked)
+        )
 
     plan = plan_of(scatter, ref, updates)
     assert plan.sorts and plan.chunk == 8 and 2 * plan.block_rows < rows
