@@ -13,7 +13,7 @@ from .plan import Plan
 
 # Notebooks show an SVG as an image, which can't see the theme: these read on white and on black.
 _INK, _ON_TILE, _HALO = "#767f8b", "#1b1f24", "#e5484d"
-_CORES = ("#7db8f0", "#f5b85c", "#7fd1a0", "#c9a0ee", "#e6dd6e", "#6fd4d9", "#c7b299")
+_CORES = ("#7db8f0", "#f5b85c", "#7fd1a0", "#c9a0ee", "#e6dd6e", "#6fd4d9", "#c7b299", "#f0b3d4")
 _HATCH = (
     '<pattern id="jax-ops-tail" width="5" height="5" patternUnits="userSpaceOnUse"'
     f' patternTransform="rotate(45)"><path d="M1 0v5" stroke="{_ON_TILE}" opacity=".45"/></pattern>'

@@ -145,7 +145,7 @@ def test_the_table_and_the_chart_show_the_ratio_to_the_faster_peer():
     assert tables.cells(results[0])[:7] == ["1.00", "8.00", "20.0", "2.00", "8.00", "5.0", "50%"]
     assert tables.summary(results).endswith("faster peer: 2.00. Targets met: 1 of 2.")
     texts = {text.text for text in ElementTree.fromstring(chart("t", results)).findall("{*}text")}
-    assert {"a < b", "8.00", "0.50"} <= texts
+    assert {"a < b", "8.00×", "0.50×"} <= texts
 
 
 def test_the_scratch_rule_sees_a_copy():
