@@ -132,17 +132,21 @@ def choose_pieces(problem: "PoolProblem", profile: Profile) -> Shape:
     shape = problem.input_shape if problem.backward else problem.output_shape
     tile = tuple(map(min, shape, profile.multiples(len(shape), problem.itemsize)))
     budget = max(profile.scratch_bytes, _LEAST_PIECE_BYTES)
-    pieces = [stage.terms for stage in stages(problem, profile, tile, (1, 1, 1))]
-    for axis, terms in enumerate(pieces):
+    space = stages(problem, profile, tile, (1, 1, 1))
+    pieces = [stage.terms for stage in space]
+    for axis, stage in enumerate(space):
 
         def overflows(piece: int, axis: int = axis) -> bool:
             resized = (*pieces[:axis], piece, *pieces[axis + 1 :])
             return scratch_bytes(problem, profile, tile, resized) > budget
 
-        if not overflows(terms):
+        if not overflows(stage.terms):
             break
-        most = max(1, bisect_left(range(1, min(terms, budget)), True, key=overflows))
-        pieces[axis] = most
+        fitting = bisect_left(range(1, min(stage.terms, budget)), True, key=overflows)
+        # A piece that spans less than a stride would have the same inputs fetched at every step.
+        strided = stage.tile > 1 and not stage.backward
+        least = ceil_div(stage.window.stride, stage.window.dilation) if strided else 1
+        pieces[axis] = min(stage.terms, max(fitting, least))
     return tuple(pieces)
 
 
