@@ -1,4 +1,4 @@
-"""Pallas kernels. Each takes arrays, a plan, and the `mode` in which to run."""
+"""Pallas kernels. Each takes arrays, a plan, and how to run: its `execution`."""
 
 from typing import Literal
 

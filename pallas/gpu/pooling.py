@@ -123,10 +123,9 @@ class _Task:
         lanes, taps = self.plan.taps, prod(self.box)
         number = step * lanes + self.lane if lanes > 1 else step
         tap = unravel(number, self.box)
+        in_box = jnp.less(number, taps) if taps % lanes else None
         reach = ravel((j * w.dilation for j, w in zip(tap, self.windows, strict=True)), self.volume)
-        return reach, all_of(
-            self.inside, self._exists(tap), number < taps if taps % lanes else None
-        )
+        return reach, all_of(self.inside, self._exists(tap), in_box)
 
     def search(
         self, steps: Index, tap: Callable[[Index], tuple[Array, Mask]]

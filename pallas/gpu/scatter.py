@@ -7,16 +7,16 @@ the next pass. Each pass is shorter by the chain's length, however the indices r
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from ...numerics import Extreme, extreme, locate_rows, sum_dtype
+from ...numerics import Extreme, extreme, sum_dtype
 from ...tiling.profile import Shape, ceil_div
 from ...tiling.scatter import ScatterPlan
 from .. import Mode
+from ..scatter import flat_rows
 from .launch import launch
 from .memory import Buffer, Mask, all_of
 from .tile import Tile, repeat, threads_for, unravel
@@ -36,7 +36,7 @@ def scatter(
     plan: ScatterPlan,
     execution: Mode,
 ) -> Array:
-    rows = _flat_rows(ref, indices, batch_rank, plan)
+    rows = flat_rows(ref, indices, batch_rank)
     return _fold("scatter", partial(extreme, mode), ref, rows, _value, [updates], plan, execution)
 
 
@@ -49,7 +49,7 @@ def count_ties(
     plan: ScatterPlan,
     execution: Mode,
 ) -> Array:
-    rows, zeros = _flat_rows(result, indices, batch_rank, plan), jnp.zeros(result.shape, np.int32)
+    rows, zeros = flat_rows(result, indices, batch_rank), jnp.zeros(result.shape, np.int32)
     return _fold("count_ties", jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
 
 
@@ -76,7 +76,7 @@ def gather_ties(
 
     (gathered,) = launch(
         program,
-        [_flat_rows(result, indices, batch_rank, plan), share, updates, result],
+        [flat_rows(result, indices, batch_rank), share, updates, result],
         [ShapeDtypeStruct(updates.shape, share.dtype)],
         name="gather_ties",
         programs=plan.tiles,
@@ -84,15 +84,6 @@ def gather_ties(
         execution=execution,
     )
     return gathered
-
-
-def _flat_rows(ref: Array, indices: Array, batch_rank: int, plan: ScatterPlan) -> Array:
-    """Each update's row of the whole batch. A dropped update gets the row after the last."""
-    bounds = ref.shape[batch_rank : batch_rank + indices.shape[-1]]
-    by_example = indices.reshape(prod(ref.shape[:batch_rank]), -1, len(bounds))
-    rows, inside = locate_rows(by_example, bounds, np.int32)
-    rows += lax.broadcasted_iota(np.int32, rows.shape, 0) * prod(bounds)
-    return jnp.where(inside, rows, plan.problem.rows).reshape(-1)
 
 
 def _value(buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask) -> Array:
@@ -160,6 +151,8 @@ def _fold_chains(
     tile = Tile(shape, sides, unravel(number, tuple(map(ceil_div, shape, sides))))
     chain, column = tile.coordinates
     in_row = tile.inside((1, width))
+    # Bytes that are packed into registers take more instructions, and spill.
+    held = np.int32 if target.dtype in (np.int8, np.uint8) else target.dtype
 
     def fold_item(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         run_row, run = state
@@ -167,16 +160,14 @@ def _fold_chains(
         row = keys.load(item * span + (span - 1), item < items, no_row).astype(np.int32)
         source = item if order is None else order.load(item, item < items)
         lands = all_of(row < no_row, in_row)
-        value = term(sources, source * width + column, row * width + column, lands).astype(
-            run.dtype
-        )
+        value = term(sources, source * width + column, row * width + column, lands).astype(held)
 
         landing = run_row * width + column
         ends = all_of(row != run_row, run_row < no_row, in_row)
-        target.store(landing, combine(target.load(landing, ends), run), ends)
+        target.store(landing, combine(target.load(landing, ends).astype(held), run), ends)
         return row, jnp.where(row == run_row, combine(run, value), value)
 
-    start = lax.full(chain.shape, no_row, np.int32), lax.full(tile.lanes(), 0, target.dtype)
+    start = lax.full(chain.shape, no_row, np.int32), lax.full(tile.lanes(), 0, held)
     _, run = repeat(min(plan.chain, items + 1), fold_item, start)
     if left_over is not None:
         left_over.store(tile.offsets(), run, all_of(chain < items // plan.chain, in_row))

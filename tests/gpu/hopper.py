@@ -11,7 +11,7 @@ from pathlib import Path
 
 import jax
 from jax.experimental import topologies
-from jax.sharding import AbstractDevice, AbstractMesh, SingleDeviceSharding
+from jax.sharding import AbstractDevice, AbstractMesh
 
 from tests.support import require
 
@@ -91,7 +91,7 @@ def _absent_device():
 
 
 def compile_(function, types, folder, donate=()):
-    placed = SingleDeviceSharding(_absent_device())
+    placed = jax.sharding.make_single_device_sharding(_absent_device())
     types = [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=placed) for t in types]
     with _targeting_h100():
         lowered = jax.jit(function, donate_argnums=donate).lower(*types)
