@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -18,6 +19,7 @@ from .checking import run_checked
 
 Ref = Any
 """A block in VMEM or SMEM."""
+Operand = tuple[Array, pl.BlockSpec]
 
 _SPILL_BYTES = 2 << 20
 
@@ -29,7 +31,7 @@ def vmem_limit(plan: Plan) -> int:
 
 def launch(
     kernel: Callable[..., None],
-    operands: Sequence[tuple[Array, pl.BlockSpec]],
+    operands: Sequence[Operand],
     results: Sequence[tuple[ShapeDtypeStruct, pl.BlockSpec]],
     *,
     name: str,
@@ -49,6 +51,11 @@ def launch(
     """
     arrays, in_specs = zip(*operands, strict=True)
     types, out_specs = zip(*results, strict=True)
+    if execution == "checked" and in_place:
+        # The TPU interpreter returns an aliased result padded to whole blocks, whatever its type.
+        tails = zip(arrays[0].shape, in_specs[0].block_shape, strict=True)
+        padded = jnp.pad(arrays[0], [(0, -length % side) for length, side in tails])
+        arrays, types = (padded, *arrays[1:]), (ShapeDtypeStruct(padded.shape, padded.dtype),)
     # Two simulated cores are enough for a race. Shuffling the tiles for one only costs time.
     cores = min(2, plan.cores, prod(tiles))
     parallel = 0 if execution == "checked" and cores == 1 else len(tiles)
@@ -67,9 +74,10 @@ def launch(
             name=f"jax_ops_{name}",
         )(*arguments)
 
-    arguments = ([] if isinstance(steps, tuple) else [steps], *tables, *arrays)
+    arguments: Any = ([] if isinstance(steps, tuple) else [steps], *tables, *arrays)
     if execution == "checked":
-        return list(run_checked(call, arguments, types, cores))
+        checked = run_checked(call, arguments, types, cores)
+        return [r[tuple(map(slice, t.shape))] for r, (t, _) in zip(checked, results, strict=True)]
     # Mosaic has no 64-bit types, which Python's numbers would otherwise become.
     with jax.enable_x64(False), _naming_a_tpu(plan) if execution == "compiled" else nullcontext():
         return list(call(execution == "interpreted", *arguments))

@@ -21,6 +21,7 @@ from .. import Mode
 from .launch import Ref
 from .loops import Index, fold, for_each
 from .staging import Step, every, launch_pooling
+from .vectors import wide_dtype
 
 
 def pool_grad(
@@ -38,7 +39,7 @@ def pool_grad(
         [grad, argmax],
         [grad.dtype],
         name="pool_grad",
-        scratch=[pltpu.VMEM(sums, np.float32)],
+        scratch=[pltpu.VMEM(sums, wide_dtype(grad.dtype))],
         channels_last=channels_last,
         plan=plan,
         execution=execution,

@@ -56,7 +56,7 @@ def sum_squares(
         tiles=plan.along_kept(plan.grid),
         steps=plan.along_reduced(plan.grid),
         tables=[factors],
-        scratch=[pltpu.VMEM((len(factors), *sums_tile), np.float32)] * 2,
+        scratch=[pltpu.VMEM((len(factors), *sums_tile), factors.dtype)] * 2,
         plan=plan,
         execution=execution,
     )

@@ -6,6 +6,7 @@ one tile that land in one block of ref. A block is fetched and written once, and
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +14,12 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from ...tiling.profile import Shape, ceil_div
 from ...tiling.sweep import SweepPlan
 from .. import Mode
-from .launch import Ref, launch
+from .launch import Operand, Ref, launch
 from .loops import fold
 from .vectors import wide_dtype, widened
+from .visits import list_visits
 
 Rule = Callable[..., Array]
 """Of an update, and of what each array holds in its row, all widened."""
@@ -44,35 +45,14 @@ def sweep(
     if plan.sorts:
         rows, order = lax.sort_key_val(rows, lax.iota(np.int32, problem.count), is_stable=False)
         updates = _take(updates, order)
-    starts, blocks, visits = _list_visits(rows, plan)
+    starts, blocks, visits = list_visits(rows, plan)
 
-    def tile_at(column: Array, visit: Array, starts: Ref, blocks: Ref) -> tuple[Array, Array]:
-        return lax.div(starts[visit], np.int32(plan.chunk)), column
-
-    def block_at(column: Array, visit: Array, starts: Ref, blocks: Ref) -> tuple[Array, Array]:
-        return blocks[visit], column
-
-    if plan.scalar:
-        size = plan.block_rows * problem.width
-        ref_blocks = pl.BlockSpec((size,), lambda *at: block_at(*at)[:1], memory_space=pltpu.SMEM)
-        operands = [(widened(array).reshape(-1), ref_blocks) for array in arrays]
-        operands.append(_in_scalar_tiles(widened(updates), tile_at, plan))
-    else:
-        ref_blocks = pl.BlockSpec((plan.block_rows, plan.tile[1]), block_at)
-        operands = [(array.reshape(problem.rows, problem.width), ref_blocks) for array in arrays]
-        operands.append((updates, pl.BlockSpec(plan.tile, tile_at)))
-
-    shape = operands[0][0].shape
-    if execution == "checked":
-        # The TPU interpreter returns an aliased result padded to whole blocks, whatever its type.
-        padding = [(0, -n % side) for n, side in zip(shape, ref_blocks.block_shape, strict=True)]
-        operands[0] = (jnp.pad(operands[0][0], padding), ref_blocks)
-
-    memory = pltpu.SMEM if plan.scalar else pltpu.VMEM
+    operands = _in_blocks(arrays, updates, plan)
     like, result_blocks = operands[-1 if problem.gathers else 0]
+    memory: Any = pltpu.SMEM if plan.scalar else pltpu.VMEM
     (result,) = launch(
         partial(_kernel, rule, plan),
-        [*operands, _in_scalar_tiles(rows, tile_at, plan)],
+        [*operands, _in_scalar_tiles(rows, plan)],
         [(ShapeDtypeStruct(like.shape, like.dtype), result_blocks)],
         name=name,
         tiles=plan.grid[1:],
@@ -83,9 +63,7 @@ def sweep(
         plan=plan,
         execution=execution,
     )
-    if not problem.gathers:
-        result = result[tuple(map(slice, shape))]
-    else:
+    if problem.gathers:
         result = result.reshape(-1, problem.width)[: problem.count]
         result = _take(result, jnp.argsort(order, stable=False)) if plan.sorts else result
     return result.astype(replaced.dtype).reshape(replaced.shape)
@@ -95,44 +73,41 @@ def _take(array: Array, order: Array) -> Array:
     return array.at[order].get(mode="promise_in_bounds", unique_indices=True)
 
 
-def _list_visits(rows: Array, plan: SweepPlan) -> tuple[Array, Array, Shape | Array]:
-    """Each visit's first update and block, with an entry more for the end; and their number."""
-    count = plan.problem.count
-    tile_starts = jnp.minimum(lax.iota(np.int32, plan.grid[0] + 1) * plan.chunk, count)
-    if not plan.sorts:
-        return tile_starts, jnp.zeros_like(tile_starts), plan.grid[:1]
-    blocks = jnp.minimum(rows, plan.problem.rows - 1) // plan.block_rows
-    firsts = _first_of_each(blocks, ceil_div(plan.problem.rows, plan.block_rows))
-    firsts = jnp.where(firsts % plan.chunk == 0, count, firsts)
-    starts = jnp.sort(jnp.concatenate([tile_starts, firsts]), stable=False)[: plan.visits + 1]
-    return starts, blocks.at[starts].get(mode="clip"), jnp.sum(starts < count, dtype=np.int32)
+def _in_blocks(arrays: Sequence[Array], updates: Array, plan: SweepPlan) -> list[Operand]:
+    """The arrays and then the updates: in rows for VMEM, or flat and widened for SMEM."""
+    rows, width = plan.problem.rows, plan.problem.width
+    if plan.scalar:
+        blocks = pl.BlockSpec(
+            (plan.block_rows * width,), lambda *at: _block_at(*at)[:1], memory_space=pltpu.SMEM
+        )
+        flat = [(widened(array).reshape(-1), blocks) for array in arrays]
+        return [*flat, _in_scalar_tiles(widened(updates), plan)]
+    blocks = pl.BlockSpec((plan.block_rows, plan.tile[1]), _block_at)
+    tiles = pl.BlockSpec(plan.tile, partial(_tile_at, plan))
+    return [*((array.reshape(rows, width), blocks) for array in arrays), (updates, tiles)]
 
 
-def _first_of_each(blocks: Array, block_count: int) -> Array:
-    """Where each value of a sorted array first occurs, among fillers that point past its end.
-
-    It looks at the updates or at the blocks, whichever are fewer.
-    """
-    if len(blocks) <= block_count:
-        places = lax.iota(np.int32, len(blocks))
-        return jnp.where(blocks != jnp.roll(blocks, 1), places, len(blocks))
-    wanted = lax.iota(np.int32, block_count)
-    places = jnp.searchsorted(blocks, wanted)
-    return jnp.where(blocks.at[places].get(mode="clip") == wanted, places, len(blocks))
-
-
-def _in_scalar_tiles(
-    array: Array, tile_at: Callable[..., tuple[Array, Array]], plan: SweepPlan
-) -> tuple[Array, pl.BlockSpec]:
+def _in_scalar_tiles(array: Array, plan: SweepPlan) -> Operand:
     """Gives each tile a row of its own, since a flat array can be cut only at whole vectors."""
     size, flat = plan.chunk * (array.size // len(array)), array.reshape(-1)
     tiles = jnp.pad(flat, (0, -flat.size % size)).reshape(-1, 1, size)
     return tiles, pl.BlockSpec(
-        (1, 1, size), lambda *at: (tile_at(*at)[0], 0, 0), memory_space=pltpu.SMEM
+        (1, 1, size), lambda *at: (_tile_at(plan, *at)[0], 0, 0), memory_space=pltpu.SMEM
     )
 
 
+def _tile_at(
+    plan: SweepPlan, column: Array, visit: Array, starts: Ref, _: Ref
+) -> tuple[Array, ...]:
+    return lax.div(starts[visit], np.int32(plan.chunk)), column
+
+
+def _block_at(column: Array, visit: Array, _: Ref, blocks: Ref) -> tuple[Array, ...]:
+    return blocks[visit], column
+
+
 def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -> None:
+    """`refs` are the blocks of the arrays and updates, the rows, the result, and the copies."""
     count = (len(refs) - 2) // 2
     (*fetched, fetched_updates), (rows, result) = refs[:count], refs[count : count + 2]
     *arrays, updates = refs[-count:]
@@ -152,7 +127,8 @@ def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -
         row = jnp.where(lands, row - block * plan.block_rows, 0)
 
         def apply_column(column: list[Array], _: None) -> None:
-            source, target = pl.ds(update, 1), pl.ds(row, 1)
+            source: Any = pl.ds(update, 1)
+            target: Any = pl.ds(row, 1)
             if plan.scalar:
                 source = (0, 0, update * problem.width + column[0])
                 target = row * problem.width + column[0]

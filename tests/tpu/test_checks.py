@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.sharding import NamedSharding, PartitionSpec
 
+import jax_ops
+from jax_ops.core.route import Route
 from jax_ops.pallas.tpu.launch import launch
 from jax_ops.tiling import PROFILES
 from jax_ops.tiling.elementwise import ElementwiseProblem
@@ -75,3 +78,12 @@ def test_memory_that_was_never_written_reads_as_nan():
         result[...] = source[...] + spare[...]
 
     assert np.isnan(copy(forgetful)).all()
+
+
+def test_several_devices_take_turns_in_the_interpreter():
+    mesh = jax.make_mesh((4,), ("x",), devices=jax.devices("cpu"))
+    route = Route("pallas", PROFILES["tpu-v5e"], checked=True)
+    x = jax.device_put(X - 1000, NamedSharding(mesh, PartitionSpec("x")))
+    with jax.set_mesh(mesh):
+        result = jax_ops.relu(x, implementation=route)
+    np.testing.assert_array_equal(result, np.maximum(X - 1000, 0))
