@@ -14,6 +14,7 @@ from .core.derivatives import apply
 from .core.route import Implementation, Route, as_route
 from .kernels.pooling import narrowest_index
 from .kernels.scatter import Scatter
+from .numerics import identity
 from .pool_shapes import Pooling, Sizes, parse_pooling
 
 
@@ -111,6 +112,9 @@ def _traced_unpool(
     check.has_shape("argmax", argmax, y.shape, "as y is")
     sizes = _output_size(pooling, y, output_size)
     check.allocatable("output_size", pooling.with_space(y, sizes))
+    if surely_less(2**31 - 1, prod(sizes)) and not jax.enable_x64.value:
+        wanted = "a volume that int32 can number, unless jax_enable_x64 is on"
+        raise ValueError(check.error("output_size", wanted, sizes))
     unpool = partial(_unpool_volume, sizes=sizes, operator=check.operator, route=route)
     if pooling.channels_last:
         unpool = jax.vmap(unpool, -1, -1)
@@ -140,14 +144,17 @@ def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> t
 def _unpool_volume(
     y: Array, argmax: Array, sizes: tuple[int, ...], operator: str, route: Route
 ) -> Array:
-    """Finds the last writer of each element, and takes its value."""
-    dtype = narrowest_index(operator, jax.core.max_dim(y.size, prod(sizes)))
-    nobody = jnp.full(prod(sizes), -1, dtype)
-    indices = _reshaped(argmax, (y.size, 1))
-    indices = indices.astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
-    (writers,) = apply(Scatter(route, 1, "max"), nobody, indices, lax.iota(dtype, y.size))
-    written = _reshaped(y, (y.size,)).at[writers]
-    return _reshaped(written.get(mode="fill", fill_value=0, wrap_negative_indices=False), sizes)
+    """Finds the last writer of each element, and lets only that one write."""
+    volume = prod(sizes)
+    dtype = narrowest_index(operator, jax.core.max_dim(y.size, volume))
+    places = _reshaped(argmax, (y.size,)).astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
+    writers, nobody = lax.iota(dtype, y.size), jnp.full(volume, identity("max", dtype))
+    (last,) = apply(Scatter(route, 1, "max", ref_is_data=False), nobody, places[:, None], writers)
+    won = last.at[places].get(mode="clip", wrap_negative_indices=False) == writers
+    targets = jnp.zeros(volume, y.dtype).at[jnp.where(won, places, -1)]
+    values = _reshaped(y, (y.size,))
+    result = targets.set(values, mode="drop", unique_indices=True, wrap_negative_indices=False)
+    return _reshaped(result, sizes)
 
 
 def _reshaped(volume: Array, shape: tuple[int, ...]) -> Array:
