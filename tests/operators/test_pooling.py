@@ -99,7 +99,7 @@ def test_empty_batches_and_channels(backend):
     )
 
 
-def test_an_argmax_outside_the_volume_is_dropped(backend):
+def test_an_argmax_outside_the_volume_is_dropped(backend, checked):
     check(
         backend.route,
         PoolGrad((2, 2, 4, 5, 6), 2),

@@ -37,7 +37,7 @@ def test_the_contracts_examples(backend, ref, indices, updates, expected):
         assert_close(result, wanted, "float32")
 
 
-def test_one_stray_coordinate_drops_the_index(backend):
+def test_one_stray_coordinate_drops_the_index(backend, checked):
     # Flattened, each of the first four would land inside.
     indices = np.int32([[0, 3], [1, -1], [-1, 4], [2**30, 1], [1, 2]])
     ref, updates = np.zeros((2, 3), np.int32), np.full(5, -1, np.int32)

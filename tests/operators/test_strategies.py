@@ -51,7 +51,31 @@ CASES = {
     "columns": _WIDE_ROWS,
     "rows": _NARROW_ROWS + _WIDE_ROWS,
 }
-CORES = (3, 1, 64)
+# The TPU's smallest tile is 8 × 128, and each takes its interpreter long.
+# For each strategy: cores, KiB of scratch, and a case.
+TPU_RUNS = {
+    "flat": [(64, 64, Threshold((3001,), gradients=False))],
+    "broadcast": [(1, 64, ThresholdGrad((263,), (21, 263), gradients=False))],
+    "direct": [(3, 64, Norm((13, 131), 0, gradients=False)), (1, 64, _NORMS[1])],
+    "separate": [(1, 64, _LEAVES)],
+    "planes": [(1, 256, Pool((131, 2, 3), 2, 1, 1, data_format="NCHW"))],
+    "aligned": [(1, 128, Pool((3, 5, 21), 2, ceil_mode=True, data_format="NCHW"))],
+    "halo": [(1, 256, Pool((7, 19, 3), 3, 2, 1, data_format="NHWC", dtype="bfloat16"))],
+    "elements": [(1, 4, Scatter((1100,), (53, 1), mode="min"))],
+    "indices": [(1, 64, Scatter((19, 131), (11, 1)))],
+}
+
+
+def runs(backend, strategy):
+    """Routes, each with its cases."""
+    if backend.name == "tpu":
+        for cores, scratch, case in TPU_RUNS[strategy]:
+            yield backend.tiny(cores, scratch << 10, strategy), [case]
+        return
+    for turn, cores in enumerate((3, 1, 64)):
+        # The interpreter is slow, so there each count of cores gets its share of the cases.
+        if cases := CASES[strategy][turn::3] if backend.interpreted else CASES[strategy]:
+            yield backend.tiny(cores, strategy=strategy), cases
 
 
 @pytest.mark.parametrize(
@@ -64,17 +88,13 @@ CORES = (3, 1, 64)
     ],
     indirect=["backend"],
 )
-def test_every_strategy(backend, strategy):
+def test_every_strategy(backend, strategy, checked):
     reached = []
-    for turn, cores in enumerate(CORES):
-        # The interpreters are slow, so there each count of cores gets its share of the cases.
-        cases = CASES[strategy][turn::3] if backend.interpreted else CASES[strategy]
-        if cases:
-            route = backend.tiny(cores, strategy=strategy)
-            check(route, *cases)
-            reached += [plan for plan in plans(route, *cases) if plan.strategy == strategy]
+    for route, cases in runs(backend, strategy):
+        check(route, *cases)
+        reached += [plan for plan in plans(route, *cases) if plan.strategy == strategy]
     assert any(plan.tiles > 1 for plan in reached), f"{strategy} never took several tiles"
-    if strategy.startswith(("planes", "aligned", "halo", "gather")):
+    if strategy in ("planes", "aligned", "halo", "gather"):
         assert {plan.problem.backward for plan in reached} == {False, True}
     if strategy not in ("planes", "separate"):
         assert any(plan.tail != plan.tile for plan in reached), f"{strategy} never met a tail"

@@ -79,8 +79,9 @@ class Norm(Case):
         function = partial(
             jax_ops.euclidean_norm, axis=self.axis, keepdims=self.keepdims, implementation=route
         )
+        norm, gradients = self.differentiate(function, [x], cotangent)
         # Under differentiation the kernel returns its sums, and leaves the root to XLA.
-        return function(x), *self.differentiate(function, [x], cotangent)
+        return (norm, function(x), gradients) if gradients else (norm, None)
 
     def verify(self, results, x, cotangent):
         *norms, gradients = results
