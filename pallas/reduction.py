@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..numerics import Finish, at_every_scale, finished, pick_scale, sum_dtype
+from .. import numerics
+from ..numerics import Finish, at_every_scale, finished, sum_dtype
 from ..tiling.reduction import LeavesPlan
 
 Axes = tuple[int, ...]
@@ -31,7 +32,11 @@ def add_compensated(total: Array, excess: Array, term: Array) -> tuple[Array, Ar
 
 def combine(totals: Array, scales: Array) -> tuple[Array, Array]:
     """Adds partial sums along the first axis. Each has a scale of its own, as does the result."""
-    return pick_scale(*jnp.sum(jnp.stack(at_every_scale(totals, scales)), 1))
+    # The largest partial sum has the smallest scale, and a zero may have any.
+    scale = jnp.min(jnp.where(totals == 0, numerics.scales(totals.dtype)[-1], scales), 0)
+    huge, ordinary, tiny = at_every_scale(totals, scales)
+    common = jnp.broadcast_to(scale, scales.shape)
+    return jnp.sum(jnp.where(common < 1, huge, jnp.where(common > 1, tiny, ordinary)), 0), scale
 
 
 def leaf_by_leaf(

@@ -110,7 +110,7 @@ def _fold(
     # A radix sort takes a pass for each byte of the key.
     keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
     keys, order = lax.sort_key_val(keys, lax.iota(np.int32, keys.size))
-    operands, span, itemsize = [order, *sources], 1, target.dtype.itemsize
+    operands, span, itemsize = [order, *sources], 1, plan.problem.itemsize
     while items := keys.size // span:
         chains, left = ceil_div(items, plan.chain), items // plan.chain
         sides = (min(plan.tile[0], 1 << (chains - 1).bit_length()), plan.tile[1])
@@ -151,8 +151,9 @@ def _fold_chains(
     tile = Tile(shape, sides, unravel(number, tuple(map(ceil_div, shape, sides))))
     chain, column = tile.coordinates
     in_row = tile.inside((1, width))
-    # Bytes that are packed into registers take more instructions, and spill.
-    held = np.int32 if target.dtype in (np.int8, np.uint8) else target.dtype
+    # Small integers that are packed into registers take more instructions, and spill.
+    packed = target.dtype.kind in "biu" and target.dtype.itemsize < 4
+    held = np.int32 if packed else target.dtype
 
     def fold_item(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         run_row, run = state

@@ -44,6 +44,11 @@ def test_outputs_of_one_tile_take_their_own_scales(backend, strategy):
     assert_close(jax_ops.euclidean_norm(x, 0, implementation=route), reference.euclidean_norm(x, 0))
 
 
+def test_an_unscaled_zero_does_not_hide_a_tiny_leaf(backend):
+    leaves = [np.zeros(5, np.float16), np.array([3e-30, 4e-30], np.float32)]
+    assert_close(jax_ops.global_norm(leaves, implementation=backend.route), 5e-30, "float32")
+
+
 @pytest.mark.parametrize(
     ("shape", "data_format", "window", "dtype"),
     [
