@@ -48,13 +48,13 @@ def choose(
         return fall_back(f"the native kernels run on CPU only, not on {profile.name}")
     if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
         return fall_back("a kernel can't be planned for symbolic shapes")
-    if partitioned:
+
+    plan = problem.plan(profile, kernel.route.strategy)
+    if partitioned and plan.tiles:
         return fall_back(
             "the compiler shards the program over several devices (Auto axes);"
             " use Explicit axes or jax.shard_map to run a kernel on each shard"
         )
-
-    plan = problem.plan(profile, kernel.route.strategy)
     if profile.backend is None:
         return fall_back(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
     arrays = [*types, *kernel.signature(types).results]

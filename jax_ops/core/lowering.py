@@ -12,7 +12,7 @@ from .backends import Backend
 from .choice import Choice, choose
 from .devices import profile_for
 from .kernel import Arrays, Kernel, Types
-from .sharding import mapped_axes, mesh_of, on_each_shard
+from .sharding import can_map, left_to_compiler, on_each_shard
 
 
 def lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, kernel: Kernel) -> Any:
@@ -28,7 +28,7 @@ def _implement(
     platform: str, context: mlir.LoweringRuleContext, kernel: Kernel
 ) -> Callable[..., Arrays]:
     types = cast(Types, context.avals_in)
-    if mapped_axes(mesh_of(types)):
+    if can_map(types):
         return on_each_shard(kernel.on_shard, kernel.signature(types), types)
     partitioned = _compiler_partitions(context.module_context.axis_context)
     choice = choose(kernel, types, profile_for(platform), partitioned)
@@ -36,7 +36,8 @@ def _implement(
     backend = _backend(
         choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked
     )
-    return lambda *operands: kernel.compute(backend, operands)
+    results = cast(Types, context.avals_out)
+    return left_to_compiler(lambda *operands: list(kernel.compute(backend, operands)), results)
 
 
 def _backend(choice: Choice, partitioned: bool, *, interpret: bool, checked: bool) -> Backend:

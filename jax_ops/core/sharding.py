@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import jax
 from jax import Array, lax
 from jax.core import ShapedArray
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
 
 from .signature import Labels, Signature
 
@@ -82,10 +82,15 @@ def result_types(signature: Signature, types: Sequence[ShapedArray]) -> list[Sha
     ]
 
 
-def mapped_axes(mesh: AbstractMesh) -> MeshAxes:
-    """The Explicit axes, and the Auto ones if they split nothing: a TPU kernel tolerates none."""
-    idle = mesh.size > 1 and all(mesh.shape[axis] == 1 for axis in mesh.auto_axes)
-    return (*mesh.explicit_axes, *(mesh.auto_axes if idle else ()))
+def can_map(types: Sequence[ShapedArray]) -> bool:
+    """Whether there are axes to map a call over, none of which is the compiler's to split."""
+    mesh = mesh_of(types)
+    # Auto axes of length 1 are mapped too, since a TPU kernel tolerates none.
+    has_axes = bool(mesh.explicit_axes or (mesh.auto_axes and mesh.manual_axes))
+    # XLA fails on a `shard_map` of empty arrays, and crashes on one of symbolic shapes.
+    sizes = [size for type_ in types for size in type_.shape]
+    plain = all(not jax.export.is_symbolic_dim(size) and size for size in sizes)
+    return has_axes and plain and all(mesh.shape[axis] == 1 for axis in mesh.auto_axes)
 
 
 def on_each_shard(
@@ -93,13 +98,28 @@ def on_each_shard(
     signature: Signature,
     types: Sequence[ShapedArray],
 ) -> Callable[..., Sequence[Array]]:
-    """Maps `function` over the mesh's `mapped_axes`."""
+    """Maps `function` over every mesh axis that isn't manual yet."""
     mesh, splits = mesh_of(types), find_splits(signature, types)
     return jax.shard_map(
         lambda *shards: tuple(function(splits, shards)),
         mesh=mesh,
-        axis_names=frozenset(mapped_axes(mesh)),
+        axis_names=frozenset(mesh.explicit_axes + mesh.auto_axes),
         in_specs=tuple(_spec(splits, labels) for labels in signature.operands),
         out_specs=tuple(_spec(splits, result.labels) for result in signature.results),
         check_vma=False,
     )
+
+
+def left_to_compiler(
+    function: Callable[..., Sequence[Array]], results: Sequence[ShapedArray]
+) -> Callable[..., Sequence[Array]]:
+    """Runs `function` with the mesh's Explicit axes, if it has any, turned into Auto ones."""
+    mesh, shardings = mesh_of(results), [result.sharding for result in results]
+    if not mesh.explicit_axes:
+        return function
+
+    def with_auto_axes(*operands: Array) -> Sequence[Array]:
+        with use_abstract_mesh(mesh):
+            return auto_axes(function, axes=mesh.explicit_axes, out_sharding=shardings)(*operands)
+
+    return with_auto_axes

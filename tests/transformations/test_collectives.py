@@ -14,11 +14,13 @@ from .cases import CASES
 from .harness import (
     DISTINCT,
     assert_matches,
+    cases,
     collectives,
     differentiated,
     every_case,
     expected_with_gradient,
     joined,
+    route,
     with_gradient,
 )
 from .meshes import AUTO, EXPLICIT, mesh_of, run
@@ -132,9 +134,9 @@ def test_pooling_over_a_sharded_spatial_axis_is_right(mesh, name, letter):
     assert_matches(results, expected_with_gradient(case))
 
 
-def test_operands_that_disagree_are_resharded(mesh):
-    case = CASES["threshold_grad"]
-    function, specs = with_gradient(case.function(None)), [P("x"), P(None, "x", "y")]
+@cases(["threshold_grad", "max_pool3d_grad_with_argmax", "scatter_nd_max"])
+def test_operands_that_disagree_are_resharded(mesh, case):
+    function, specs = with_gradient(case.function(None)), [*case.specs[:-1], P("y", "x")]
     assert_matches(run(mesh, function, case.arrays(), specs)[0], expected_with_gradient(case))
 
 
@@ -166,3 +168,10 @@ def test_partial_sums_on_explicit_axes_are_added_up_first():
 
     result, _ = run(mesh, function, [a, b], [P(None, "x"), P("x")])
     assert_same(result, np.maximum(a @ b, 0))
+
+
+def test_scatter_of_no_updates(mesh, backend):
+    ref, indices = normal((4, 2)), np.zeros((0, 1), np.int32)
+    function = with_gradient(partial(jax_ops.scatter_nd_max, implementation=route(backend)))
+    (result, gradient), _ = run(mesh, function, [ref, indices, ref[:0]], [P("x"), P("y"), P("y")])
+    assert_matches([result, gradient[0]], [ref, 3 * ref**2])

@@ -28,7 +28,7 @@ from .harness import (
     stacked,
     with_gradient,
 )
-from .meshes import AUTO, EXPLICIT
+from .meshes import AUTO, EXPLICIT, mesh_of
 
 TARGETS = {"cpu": "jax_ops", "cuda": "triton", "tpu": "tpu_custom_call"}
 H100 = AbstractDevice("NVIDIA H100 80GB HBM3", None, "gpu")
@@ -131,6 +131,18 @@ def test_symbolic_first_axis(case):
     ]
     archive = export.export(jax.jit(with_gradient(case.function(None))))(*types)
     assert_matches(jax.jit(archive.call)(*arrays), expected_with_gradient(case))
+
+
+def test_symbolic_shapes_on_explicit_axes_stay_out_of_shard_map():
+    """XLA crashes on calling an archive that has the two together."""
+    sharding = NamedSharding(mesh_of(EXPLICIT), jax.P("x"))
+
+    def module(shape):
+        x = jax.ShapeDtypeStruct(export.symbolic_shape(shape), np.float32, sharding=sharding)
+        return export.export(jax.jit(CASES["relu"].function("xla")))(x).mlir_module()
+
+    assert "manual_computation" in module("8, 4")
+    assert "manual_computation" not in module("2 * batch, 4")
 
 
 @only("native", "gpu", "tpu")

@@ -140,7 +140,7 @@ def test_forward_over_reverse_on_explicit_axes(case):
 
     results, lowered = run(mesh_of(EXPLICIT), curvature, arrays, case.specs)
     # A loss of degree n in the operands has a gradient of degree n - 1.
-    factor = 5 if case.name == "l2_loss" else 2
+    factor = 5 if case.name.endswith("l2_loss") else 2
     assert_matches(results, [factor * slope for slope in expected_with_gradient(case)[1]])
     assert {name for name, _ in collectives(lowered)} <= {"all-reduce"}
 
