@@ -11,6 +11,8 @@ RUN := $(VENV)/bin/python
 PYTEST := -m pytest -n auto --dist worksteal
 WHEEL := build/wheel/built
 NATIVE_SOURCES := $(shell find cpu -name '*.cc' -o -name '*.h')
+# A sanitizer can't start under the memory cap of the "allocated" test.
+NATIVE_TESTS := tests/operators -k 'native and not (flax or pytorch or allocated)'
 
 export JAX_OPS_REQUIRE := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
@@ -49,13 +51,12 @@ test-large: $(VENV)/has-test $(VENV)/has-jax-ops
 
 # `make test-jax-0.11.2`, `make test-jax-newest`
 test-jax-%: .venv/jax-%/has-quick .venv/jax-%/has-jax-ops
-	.venv/jax-$*/bin/python $(PYTEST) -m quick $(ARGS)
+	JAX_OPS_REQUIRE=native .venv/jax-$*/bin/python $(PYTEST) -m quick $(ARGS)
 
-test-isa: $(VENV)/has-quick $(VENV)/has-jax-ops
+test-isa: $(VENV)/has-test $(VENV)/has-jax-ops
 	JAX_OPS_MAX_ISA=avx2 $(RUN) $(PYTEST) $(NATIVE_TESTS) $(ARGS)
 	JAX_OPS_MAX_ISA=baseline $(RUN) $(PYTEST) $(NATIVE_TESTS) $(ARGS)
 
-NATIVE_TESTS := tests/operators -k native
 SANITIZED := PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 runtime_of = $(shell $(CXX) -print-file-name=lib$(1).so) $(shell $(CXX) -print-file-name=libstdc++.so)
 
@@ -67,7 +68,7 @@ build/%san/built: $(NATIVE_SOURCES) $(VENV)/created
 	test -e $(@D)/jax_ops/native/jax_ops_cpu_baseline.so
 	touch $@
 
-test-asan: build/asan/built $(VENV)/has-quick
+test-asan: build/asan/built $(VENV)/has-test
 	$(SANITIZED) PYTHONPATH=build/asan LD_PRELOAD="$(call runtime_of,asan)" \
 		$(RUN) $(PYTEST) --capture=sys tests/native/test_handlers.py $(NATIVE_TESTS) $(ARGS)
 
@@ -81,6 +82,23 @@ test-arm: $(VENV)/created
 		-Ccmake.define.CMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	$(RUN) -m zipfile -l build/arm/*.whl | grep jax_ops_cpu_baseline
 
+test-h100: .venv/jax-0.11.2/has-quick .venv/jax-0.11.2/has-cuda-compiler
+	JAX_PLATFORMS=cpu .venv/jax-0.11.2/bin/python $(PYTEST) -m slow tests/gpu $(ARGS)
+
+# libtpu stays in an environment of its own, and starts only through tests/tpu/offline.
+test-tpu: .venv/tpu/created
+	tests/tpu/offline .venv/tpu/bin/python -m tests.tpu.compile $(ARGS)
+
+# Away from the checkout: the wheel runs its own kernels, and a build with no compiler runs XLA.
+RUNS = import jax_ops; (entry,) = jax_ops.explain(jax_ops.relu, 1.0); \
+	assert (entry.implementation, jax_ops.relu(2.0)) == ("$(1)", 2), entry
+test-install: $(VENV)/has-jax-ops
+	cd / && $(CURDIR)/$(RUN) -c '$(call RUNS,native)'
+	CXX=false $(RUN) -m pip wheel -q --no-deps --wheel-dir build/pure .
+	$(PYTHON) -m venv --clear .venv/pure
+	.venv/pure/bin/python -m pip install -q --no-compile build/pure/*.whl
+	cd / && $(CURDIR)/.venv/pure/bin/python -c '$(call RUNS,xla)'
+
 # Environments. Python's sources come from the checkout, so only a change to the C++ rebuilds.
 
 $(VENV)/created:
@@ -91,6 +109,11 @@ $(VENV)/created:
 .venv/jax-%/created:
 	$(NEWER_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q 'pip>=25.1' $(if $(filter newest,$*),jax,jax==$*)
+	touch $@
+
+.venv/tpu/created:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q 'jax[tpu]'
 	touch $@
 
 $(WHEEL): $(NATIVE_SOURCES) cpu/CMakeLists.txt pyproject.toml | $(VENV)/created
@@ -108,4 +131,5 @@ define dependency_group
 	$$*/bin/python -m pip install -q --group $(1)
 	touch $$@
 endef
-$(foreach group,quick test demo peers notebooks jupyter lint,$(eval $(call dependency_group,$(group))))
+DEPENDENCY_GROUPS := quick test demo peers notebooks jupyter lint cuda-compiler
+$(foreach group,$(DEPENDENCY_GROUPS),$(eval $(call dependency_group,$(group))))
