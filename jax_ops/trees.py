@@ -12,7 +12,7 @@ from .arguments import FLOATS, INTEGERS, Check
 from .core.derivatives import apply
 from .core.kernel import Arrays
 from .core.route import Implementation, Route, as_route
-from .kernels.reduction import L2Loss, Norm, ScaledNorm
+from .kernels.reduction import L2Loss, Norm, ScaledNorm, split_norm
 from .numerics import sum_dtype
 
 Tree = TypeVar("Tree")
@@ -90,11 +90,12 @@ def _traced_clip(tree: Tree, max_norm: Array, route: Route) -> tuple[Tree, Array
     max_norm = max_norm * valid / valid  # A NaN constant would alarm `jax_debug_nans`.
     within = norm <= max_norm
     # The ratio max_norm / norm may be out of range where the clipped leaves are not.
-    scale = jnp.where(within, 1, jax.lax.stop_gradient(scale))
     root = jnp.sqrt(jnp.where(within, 1, total))
-    length = jnp.where(within, 1, max_norm)
+    factor, divisor = split_norm(root, jax.lax.stop_gradient(jnp.where(within, 1, scale)))
+    factor = jnp.where(within, 1, factor)
+    ratio = jnp.where(within, 1, jnp.where(within, 1, max_norm) / divisor)
 
     def clip(leaf: Array) -> Array:
-        return (leaf.astype(norm.dtype) * scale / root * length).astype(leaf.dtype)
+        return (leaf.astype(norm.dtype) * factor * ratio).astype(leaf.dtype)
 
     return jax.tree.map(clip, tree), norm

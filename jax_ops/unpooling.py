@@ -115,6 +115,8 @@ def _traced_unpool(
     if surely_less(2**31 - 1, prod(sizes)) and not jax.enable_x64.value:
         wanted = "a volume that int32 can number, unless jax_enable_x64 is on"
         raise ValueError(check.error("output_size", wanted, sizes))
+    if (sharding := jax.typeof(y).sharding).mesh.explicit_axes:
+        argmax = jax.sharding.reshard(argmax, sharding)  # `vmap` needs them to agree.
     unpool = partial(_unpool_volume, sizes=sizes, operator=check.operator, route=route)
     if pooling.channels_last:
         unpool = jax.vmap(unpool, -1, -1)

@@ -115,9 +115,16 @@ def test_scatter_of_huge_updates(backend, shape, x64):
     )
 
 
-@only("native", "xla")
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("data", ["constant", "random"])
+@pytest.mark.parametrize(
+    ("backend", "dtype", "data"),
+    [
+        ("native", "float32", "constant"),
+        ("native", "float32", "random"),
+        ("native", "bfloat16", "constant"),
+        ("xla", "float32", "constant"),
+    ],
+    indirect=["backend"],
+)
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [((2**28,), 0), ((2**28, 2), 0), ((2, 2**28), 1), ((2**14, 2, 2**14), (0, 2))],

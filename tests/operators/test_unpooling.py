@@ -45,6 +45,17 @@ def test_argmax_of_every_integer_dtype(backend, x64):
     )
 
 
+@only("xla")
+def test_argmax_need_not_be_sharded_like_y(backend):
+    mesh = jax.make_mesh(
+        (2,), ("n",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2]
+    )
+    y = jax.device_put(np.float32([[[7]], [[9]]]), jax.NamedSharding(mesh, jax.P("n")))
+    with jax.set_mesh(mesh):
+        result = max_unpool1d(y, np.int32([[[1]], [[0]]]), 2, implementation=backend.route)
+    assert_same(result, [[[0, 7]], [[9, 0]]], "float32")
+
+
 @pytest.mark.parametrize(
     ("unpool", "shape", "attributes", "expected"),
     [

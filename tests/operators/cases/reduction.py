@@ -11,8 +11,8 @@ from .base import Case, is_float
 
 DATA = ("ordinary", "huge", "tiny", "mixed", "hostile")
 
-_NEGLIGIBLE = 1e-18
-"""Scaling a huge norm down may flush the elements that are under 2⁻⁸⁶ of it."""
+_NEGLIGIBLE = 1e-30
+"""A millionth of this: an element's ratio to the norm may be flushed where it is subnormal."""
 
 
 def summands(shape, dtype, data, random, axis=None):
