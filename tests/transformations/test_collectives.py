@@ -134,7 +134,7 @@ def test_pooling_over_a_sharded_spatial_axis_is_right(mesh, name, letter):
     assert_matches(results, expected_with_gradient(case))
 
 
-@cases(["threshold_grad", "max_pool3d_grad_with_argmax", "scatter_nd_max"])
+@cases(["threshold_grad", "max_pool3d_grad_with_argmax", "scatter_nd_max", "max_unpool2d"])
 def test_operands_that_disagree_are_resharded(mesh, case):
     function, specs = with_gradient(case.function(None)), [*case.specs[:-1], P("y", "x")]
     assert_matches(run(mesh, function, case.arrays(), specs)[0], expected_with_gradient(case))
