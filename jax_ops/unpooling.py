@@ -2,6 +2,7 @@
 
 from functools import partial
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -152,14 +153,18 @@ def _unpool_volume(
     places = _reshaped(argmax, (y.size,)).astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
     writers, nobody = lax.iota(dtype, y.size), jnp.full(volume, identity("max", dtype))
     (last,) = apply(Scatter(route, 1, "max", ref_is_data=False), nobody, places[:, None], writers)
-    won = last.at[places].get(mode="clip", wrap_negative_indices=False) == writers
+    indexing: dict[str, Any] = {"wrap_negative_indices": False, "out_sharding": _whole(y)}
+    won = last.at[places].get(mode="clip", **indexing) == writers
     targets = jnp.zeros(volume, y.dtype).at[jnp.where(won, places, -1)]
-    values = _reshaped(y, (y.size,))
-    result = targets.set(values, mode="drop", unique_indices=True, wrap_negative_indices=False)
+    result = targets.set(_reshaped(y, (y.size,)), mode="drop", unique_indices=True, **indexing)
     return _reshaped(result, sizes)
 
 
 def _reshaped(volume: Array, shape: tuple[int, ...]) -> Array:
-    """Whole on each device. On Explicit axes, JAX can't always infer a reshape's sharding."""
-    whole = jax.typeof(volume).sharding.update(spec=jax.P())
-    return lax.reshape(volume, shape, out_sharding=whole if whole.mesh.explicit_axes else None)
+    return lax.reshape(volume, shape, out_sharding=_whole(volume))
+
+
+def _whole(volume: Array) -> jax.NamedSharding | None:
+    """On Explicit axes, JAX can't always infer that reshaping or indexing leaves a volume whole."""
+    sharding = jax.typeof(volume).sharding
+    return sharding.update(spec=jax.P()) if sharding.mesh.explicit_axes else None

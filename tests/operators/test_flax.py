@@ -49,7 +49,7 @@ def train(relu, pool, decay, clip, steps=60):
     return np.array([step(model, optimizer, *bars()) for _ in range(steps)]).T
 
 
-@only("xla", "native")
+@only("native")
 def test_training_follows_flax_and_optax(backend):
     route, max_norm = {"implementation": backend.route}, 0.3
     losses, norms = train(

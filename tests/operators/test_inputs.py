@@ -10,7 +10,8 @@ from tests.support import INTEGERS, assert_same, only
 
 from .calls import CALLS
 
-pytestmark = only("xla", "native")
+# The arguments are put in a standard form before any back end sees them.
+pytestmark = only("native")
 
 ONE_OF_EACH_KIND = [
     *("l2_loss", "euclidean_norm", "threshold_grad", "relu", "clip_by_global_norm"),

@@ -8,7 +8,7 @@ from jax import lax
 
 import jax_ops
 from jax_ops import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
-from tests.support import INTEGERS, assert_same, normal, only
+from tests.support import INTEGERS, assert_same, jit_quickly, normal, only
 
 from .cases import Pool, PoolGrad, check
 
@@ -36,11 +36,13 @@ def test_the_contracts_rows(backend, row, window, y, argmax, gradient):
     size, stride, padding, dilation, ceil_mode = window
     window = (1, 1, size), (1, 1, stride), (0, 0, padding), (1, 1, dilation), ceil_mode
 
+    x = np.float32([[[[row]]]])
+
     def total(x):
         results = max_pool3d_with_argmax(x, *window, implementation=backend.route)
         return results[0].sum(), results
 
-    of_x, results = jax.jit(jax.grad(total, has_aux=True))(np.float32([[[[row]]]]))
+    of_x, results = jit_quickly(jax.grad(total, has_aux=True), backend.route)(x)
     assert_same(results[0], [[[[y]]]], "float32")
     assert_same(results[1], [[[[argmax]]]], "int32")
     assert_same(of_x, [[[[gradient]]]], "float32")

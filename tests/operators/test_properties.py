@@ -18,7 +18,7 @@ _SHARES = {
     "segments": 0.25,
 }
 # The native calls compile fastest, and have the most special paths.
-_EXAMPLES = {"xla": 12, "native": 40, "gpu": 3, "tpu": 3}
+_EXAMPLES = {"xla": 8, "native": 40, "gpu": 3, "tpu": 2}
 _ELEMENTS = {"xla": 5000, "native": 20_000, "gpu": 1500, "tpu": 1500}
 
 

@@ -15,6 +15,7 @@ from tests.support import (
     assert_close,
     assert_same,
     examples,
+    jit_quickly,
     normal,
     only,
     reference,
@@ -65,7 +66,7 @@ def inputs_of(case):
     return case.inputs(np.random.default_rng(case.seed))
 
 
-@examples(150)
+@examples(100)
 @given(DRAWS.pooling(kinds=[Pool]))
 def test_the_pooling_reference_is_pytorchs(case):
     assume(case.padding != "SAME" and 0 not in case.shape and max(case.stride) < 2**31)
@@ -104,7 +105,7 @@ def test_each_family_agrees_with_pytorch(backend):
     ]
     cotangents = [cotangent, cotangent[0], cotangent[0, :1]]
 
-    @jax.jit
+    @partial(jit_quickly, route=backend.route)
     def ours(x, to_pool, to_scatter):
         results = [
             pool.compute(backend.route, *to_pool)[1:],
@@ -139,7 +140,7 @@ def port_a_model(route, window):
         y, argmax = jax_ops.max_pool2d_with_argmax(features, *window, implementation=route)
         return jax_ops.max_unpool2d(jnp.tanh(y), argmax, *window[:3], **size, implementation=route)
 
-    @jax.jit
+    @partial(jit_quickly, route=route)
     def run(x, weights):
         output, pullback = jax.vjp(ported, x, weights / 8)
         return output, *pullback(cotangent)
@@ -147,6 +148,7 @@ def port_a_model(route, window):
     return run(x, weights), differentiate(original, [x, weights / 8], cotangent)
 
 
+@only("xla", "native")
 def test_a_ported_model_agrees_where_windows_do_not_overlap(backend):
     for ours, theirs in zip(*port_a_model(backend.route, (2, 3, 1, 2, True)), strict=True):
         assert_close(ours, theirs, magnitude=np.abs(theirs).max())

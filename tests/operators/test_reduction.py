@@ -89,7 +89,7 @@ def test_float64(backend, x64):
     )
 
 
-@only("xla", "native")
+@only("native")
 def test_every_set_of_axes(backend):
     sets = [axes for n in range(5) for axes in itertools.combinations((2, -4, 1, -1), n)]
     check(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jax_ops import scatter_nd_max, scatter_nd_min
-from tests.support import FLOATS, INTEGERS, assert_close, assert_same, only
+from tests.support import FLOATS, INTEGERS, assert_close, assert_same, jit_quickly, only
 
 from .cases import Scatter, check
 
@@ -18,7 +18,7 @@ def with_gradients(route, ref, indices, updates):
         result = scatter_nd_max(ref, indices, updates, implementation=route)
         return result.sum(), result
 
-    gradients, result = jax.jit(jax.grad(total, (0, 1), has_aux=True))(ref, updates)
+    gradients, result = jit_quickly(jax.grad(total, (0, 1), has_aux=True), route)(ref, updates)
     return result, *gradients
 
 

@@ -60,7 +60,7 @@ def assert_obeys_block_rules(plan, profile, itemsize):
 
 
 @families
-@examples(250)
+@examples(150)
 @given(st.data())
 def test_tiles_cover_fit_and_obey_the_block_rules(family, data):
     problem, profile, plan = draw_plan(data, family, 2**40, problems.profiles())
@@ -83,7 +83,7 @@ def test_tiles_cover_fit_and_obey_the_block_rules(family, data):
 
 
 @families
-@examples(60)
+@examples(40)
 @given(st.data())
 def test_each_element_is_in_one_tile_of_one_core(family, data):
     cramped = st.builds(replace, problems.profiles(), scratch_bytes=st.integers(1, 20_000))

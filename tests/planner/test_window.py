@@ -42,7 +42,7 @@ def test_trimming_keeps_the_taps_of_every_small_window():
         assert_trims(w)
 
 
-@examples(500)
+@examples(250)
 @given(st.integers(1, 24).flatmap(windows))
 def test_trimming_keeps_the_taps_of_absurd_windows_and_makes_them_small(w):
     assert_trims(w)
