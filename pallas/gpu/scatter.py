@@ -110,7 +110,9 @@ def _fold(
     # A radix sort takes a pass for each byte of the key.
     keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
     keys, order = lax.sort_key_val(keys, lax.iota(np.int32, keys.size))
-    operands, span, itemsize = [order, *sources], 1, plan.problem.itemsize
+    itemsize = plan.problem.itemsize
+    vectors = 2 if itemsize > 1 else 1  # A vector of bytes alone fills 16 registers.
+    operands, span = [order, *sources], 1
     while items := keys.size // span:
         chains, left = ceil_div(items, plan.chain), items // plan.chain
         sides = (min(plan.tile[0], 1 << (chains - 1).bit_length()), plan.tile[1])
@@ -121,7 +123,7 @@ def _fold(
             [*left_over, target],
             name=name,
             programs=ceil_div(chains, sides[0]) * plan.grid[1],
-            threads=threads_for(plan.shape, sides, itemsize, vectors=min(itemsize, 2)),
+            threads=threads_for(plan.shape, sides, itemsize, vectors),
             execution=execution,
         )
         term, span = _value, span * plan.chain
