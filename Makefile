@@ -20,7 +20,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: test demo bench notebooks lint test-notebooks test-install test-isa test-arm test-h100 \
-	test-tpu test-asan test-tsan test-long test-large
+	test-tpu test-asan test-tsan test-long test-transformations test-large
 
 test: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) $(PYTEST) $(ARGS)
@@ -41,10 +41,13 @@ lint: $(VENV)/has-lint $(VENV)/has-test
 	$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
 test-notebooks: $(VENV)/has-notebooks $(VENV)/has-jax-ops
-	PYTHONPATH=$(CURDIR) $(VENV)/bin/jupyter execute notebooks/*.ipynb
+	PYTHONPATH=$(CURDIR) $(VENV)/bin/jupyter execute $(ARGS) notebooks/*.ipynb
 
 test-long: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) $(PYTEST) tests/operators/test_properties.py --hypothesis-profile=long $(ARGS)
+
+test-transformations: $(VENV)/has-test $(VENV)/has-jax-ops
+	$(RUN) $(PYTEST) -m '' tests/transformations $(ARGS)
 
 test-large: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) -m pytest -m slow tests/operators $(ARGS)

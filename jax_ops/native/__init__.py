@@ -23,6 +23,8 @@ __all__ = [
     "sum_squares",
 ]
 
+library.load()  # On import, so that a deserialised `jax.export` program finds its kernels.
+
 
 def refusal(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
