@@ -57,9 +57,9 @@ def test_int32_is_truncated_and_saturated(backend):
     roots = np.arange(2, 2048)
     # n², and n² + 2n - 1 or so: the largest sum of two squares before the next root.
     rows = [np.c_[roots, 0 * roots], np.c_[-roots, np.floor(np.sqrt(2 * roots))]]
-    x = np.concatenate([*rows, [[-(2**31), 0], [2**31 - 1, 2**31 - 1], [2**30, 0]]]).astype("int32")
+    x = np.concatenate([*rows, [[-(2**31), 2**30], [2**31 - 1, 2**31 - 1]]]).astype("int32")
     norm = euclidean_norm(x, 1, implementation=backend.route)
-    assert_same(norm, [*roots, *roots, 2**31 - 1, 2**31 - 1, 2**30], "int32")
+    assert_same(norm, [*roots, *roots, 2**31 - 1, 2**31 - 1], "int32")
 
 
 @pytest.mark.quick

@@ -49,7 +49,7 @@ CASES = {
     "elements": _NARROW_ROWS,
     "indices": _WIDE_ROWS,
     "columns": _WIDE_ROWS,
-    "rows": _NARROW_ROWS + _WIDE_ROWS,
+    "rows": [*_NARROW_ROWS, *_WIDE_ROWS, Scatter((331, 3), (523, 1))],
 }
 # The TPU's smallest tile is 8 × 128, and each takes its interpreter long.
 # For each strategy: cores, KiB of scratch, and a case.

@@ -8,17 +8,18 @@ from hypothesis import settings
 
 from jax_ops.native import library
 
-_REQUIRED = os.environ.get("JAX_OPS_REQUIRE") == "1"
+_REQUIRED = os.environ.get("JAX_OPS_REQUIRE")
+"""What fails the tests by being missing: "native" for the native library, "1" for everything."""
 
 
 def require(module):
     """Imports a test dependency. Without it the test skips, or with JAX_OPS_REQUIRE=1 fails."""
-    return importlib.import_module(module) if _REQUIRED else pytest.importorskip(module)
+    return importlib.import_module(module) if _REQUIRED == "1" else pytest.importorskip(module)
 
 
 def require_native():
     if not library.load():
-        (pytest.fail if _REQUIRED else pytest.skip)(library.MISSING)
+        (pytest.fail if _REQUIRED in ("1", "native") else pytest.skip)(library.MISSING)
 
 
 def examples(count):
