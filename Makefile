@@ -65,8 +65,9 @@ runtime_of = $(shell $(CXX) -print-file-name=lib$(1).so) $(shell $(CXX) -print-f
 
 build/asan/built: FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
 build/tsan/built: FLAGS := -fsanitize=thread
+build/tsan/built: OPTIONS := -Ccmake.define.BASELINE_ONLY=ON
 build/%san/built: $(NATIVE_SOURCES) $(VENV)/created
-	$(RUN) -m pip install -q --no-deps --upgrade --target $(@D) . \
+	$(RUN) -m pip install -q --no-deps --upgrade --target $(@D) . $(OPTIONS) \
 		-Ccmake.build-type=None -Ccmake.define.CMAKE_CXX_FLAGS="-O1 -g1 $(FLAGS)"
 	test -e $(@D)/jax_ops/native/jax_ops_cpu_baseline.so
 	touch $@
@@ -75,9 +76,9 @@ test-asan: build/asan/built $(VENV)/has-test
 	$(SANITIZED) PYTHONPATH=build/asan LD_PRELOAD="$(call runtime_of,asan)" \
 		$(RUN) $(PYTEST) --capture=sys tests/native/test_handlers.py $(NATIVE_TESTS) $(ARGS)
 
-test-tsan: build/tsan/built $(VENV)/has-quick
+test-tsan: build/tsan/built $(VENV)/has-test
 	TSAN_OPTIONS="ignore_noninstrumented_modules=1 halt_on_error=1" PYTHONPATH=build/tsan \
-		LD_PRELOAD="$(call runtime_of,tsan)" $(RUN) -m tests.native.workload
+		JAX_OPS_MAX_ISA=baseline LD_PRELOAD="$(call runtime_of,tsan)" $(RUN) -m tests.native.workload
 
 test-arm: $(VENV)/created
 	$(RUN) -m pip wheel -q --no-deps --wheel-dir build/arm . \

@@ -42,7 +42,7 @@ function(add_kernels instruction_set)
 endfunction()
 
 add_kernels(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT BASELINE_ONLY)
   set(avx2 -mavx2 -mfma -mf16c)
   add_kernels(avx2 ${avx2})
   add_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)

@@ -1,11 +1,13 @@
 """Views an array in as few axes as a kernel needs, without moving its data."""
 
 from collections.abc import Iterable
-from itertools import permutations
+from itertools import groupby, permutations
 from math import prod
+from typing import TypeVar
 
 from .profile import Profile, Shape, round_up
-from .runs import Kind, merge_runs
+
+Kind = TypeVar("Kind")
 
 _WORD_BYTES = 4
 
@@ -18,12 +20,12 @@ def simplify(
     Where memory is laid out in blocks, the two axes that the blocks span must stay apart.
     """
     if not profile.block or len(shape) < 2:
-        return tuple(range(len(shape))), *merge_runs(shape, kinds, lone)
+        return tuple(range(len(shape))), *_merge_runs(shape, kinds, lone)
     kinds = [lone if n == 1 else kind for n, kind in zip(shape, kinds, strict=True)]
     order = resting_order(shape, profile, itemsize)
     apart = 1 if shape[order[-2]] % profile.block[0] == 0 else 2
     outer = [axis for axis in order[:-apart] if shape[axis] != 1]
-    lengths, runs = merge_runs(tuple(shape[a] for a in outer), (kinds[a] for a in outer), lone)
+    lengths, runs = _merge_runs(tuple(shape[a] for a in outer), (kinds[a] for a in outer), lone)
     if not outer:
         lengths, runs = (), ()
     inner = order[-apart:]
@@ -43,3 +45,11 @@ def resting_order(shape: Shape, profile: Profile, itemsize: int) -> Shape:
 
     inner = min(permutations(range(len(shape)), 2), key=padded_size)
     return (*(axis for axis in range(len(shape)) if axis not in inner), *inner)
+
+
+def _merge_runs(shape: Shape, kinds: Iterable[Kind], lone: Kind) -> tuple[Shape, tuple[Kind, ...]]:
+    """Drops axes of length 1 and merges neighbours of one kind; one element is of kind `lone`."""
+    axes = [(kind, size) for kind, size in zip(kinds, shape, strict=True) if size != 1]
+    runs = [(kind, prod(n for _, n in run)) for kind, run in groupby(axes, lambda axis: axis[0])]
+    runs = runs or [(lone, 1)]
+    return tuple(size for _, size in runs), tuple(kind for kind, _ in runs)

@@ -35,6 +35,19 @@ class PoolPlan(Plan):
     """On a TPU, the part of a tile that is held in registers at a time."""
 
     @property
+    def tasks(self) -> int:
+        return self.tiles * self.groups
+
+    def task_of(self, position: Shape) -> int:
+        """The first of the tile's group."""
+        return super().task_of(position) * self.groups
+
+    def result_shape(self, operand_shape: Shape, channels_last: bool) -> Shape:
+        """With the operand's own batch and channel axes, which the plan has merged."""
+        first = len(operand_shape) - 3 - channels_last
+        return (*operand_shape[:first], *self.shape[1:4], *operand_shape[first + 3 :])
+
+    @property
     def halo(self) -> Shape:
         """In elements of the input."""
         overlaps = (0, *(window.overlap for window in self.problem.windows), 0)
@@ -83,7 +96,7 @@ class PoolProblem:
             axes=("batch", "depth", "height", "width", "channel"),
             shape=tiler.shape,
             tile=tiler.tile,
-            cores=min(cores, tiler.tiles),
+            cores=min(cores, groups * tiler.tiles),
             scratch_bytes=tiler.scratch_bytes,
             workspace_bytes=groups * prod(tiler.shape) * taps.PLACE_BYTES if groups > 1 else 0,
             problem=self,

@@ -46,7 +46,7 @@ def pool(
             execution=execution,
         )
 
-    shape = with_volume(x.shape, plan.shape[1:4], channels_last)
+    shape = plan.result_shape(x.shape, channels_last)
     results = [
         ShapeDtypeStruct(shape, dtype) for dtype in (x.dtype, index_dtype) if dtype is not None
     ]
@@ -55,11 +55,6 @@ def pool(
     nominees = ShapeDtypeStruct((plan.groups, *shape), np.int32)
     nominated = run(partial(_nominate, plan), [x], [nominees], plan.groups)
     return run(partial(_pool_nominees, plan), [x, *nominated], results, 1)
-
-
-def with_volume(shape: Shape, volume: Shape, channels_last: bool) -> Shape:
-    first = len(shape) - 3 - channels_last
-    return (*shape[:first], *volume, *shape[first + 3 :])
 
 
 def _pool_alone(plan: PoolPlan, number: Array, x: Buffer, *results: Buffer) -> None:

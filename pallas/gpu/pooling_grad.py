@@ -18,7 +18,6 @@ from ...tiling.window import Window
 from .. import Mode
 from .launch import launch
 from .memory import Buffer, all_of
-from .pooling import with_volume
 from .tile import Index, Tile, quotient, ravel, repeat, unravel
 
 _LANES_PER_THREAD = 16
@@ -39,7 +38,7 @@ def pool_grad(
     (result,) = launch(
         partial(_program, plan),
         [grad, argmax],
-        [ShapeDtypeStruct(with_volume(grad.shape, plan.shape[1:4], channels_last), grad.dtype)],
+        [ShapeDtypeStruct(plan.result_shape(grad.shape, channels_last), grad.dtype)],
         name="pool_grad",
         programs=plan.tiles,
         threads=prod(plan.tile) // _LANES_PER_THREAD,
