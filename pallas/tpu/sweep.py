@@ -52,7 +52,7 @@ def sweep(
     memory: Any = pltpu.SMEM if plan.scalar else pltpu.VMEM
     (result,) = launch(
         partial(_kernel, rule, plan),
-        [*operands, _in_scalar_tiles(rows, plan)],
+        [*operands, _in_scalar_tiles(rows[:, None], plan)],
         [(ShapeDtypeStruct(like.shape, like.dtype), result_blocks)],
         name=name,
         tiles=plan.grid[1:],
@@ -63,8 +63,10 @@ def sweep(
         plan=plan,
         execution=execution,
     )
+    if plan.scalar:
+        result = result.reshape(problem.width, -1).T
     if problem.gathers:
-        result = result.reshape(-1, problem.width)[: problem.count]
+        result = result[: problem.count]
         result = _take(result, jnp.argsort(order, stable=False)) if plan.sorts else result
     return result.astype(replaced.dtype).reshape(replaced.shape)
 
@@ -74,25 +76,34 @@ def _take(array: Array, order: Array) -> Array:
 
 
 def _in_blocks(arrays: Sequence[Array], updates: Array, plan: SweepPlan) -> list[Operand]:
-    """The arrays and then the updates: in rows for VMEM, or flat and widened for SMEM."""
-    rows, width = plan.problem.rows, plan.problem.width
+    """The arrays and then the updates: in rows for VMEM, or widened and in columns for SMEM."""
+    arrays = [array.reshape(plan.problem.rows, plan.problem.width) for array in arrays]
     if plan.scalar:
-        blocks = pl.BlockSpec(
-            (plan.block_rows * width,), lambda *at: _block_at(*at)[:1], memory_space=pltpu.SMEM
-        )
-        flat = [(widened(array).reshape(-1), blocks) for array in arrays]
-        return [*flat, _in_scalar_tiles(widened(updates), plan)]
+        columns = [_in_scalar_blocks(widened(array), plan) for array in arrays]
+        return [*columns, _in_scalar_tiles(widened(updates), plan)]
     blocks = pl.BlockSpec((plan.block_rows, plan.tile[1]), _block_at)
     tiles = pl.BlockSpec(plan.tile, partial(_tile_at, plan))
-    return [*((array.reshape(rows, width), blocks) for array in arrays), (updates, tiles)]
+    return [*((array, blocks) for array in arrays), (updates, tiles)]
+
+
+def _in_scalar_blocks(array: Array, plan: SweepPlan) -> Operand:
+    """XLA stores narrow rows by column already. One column stays flat, for updates in place."""
+    outer = (array.shape[1], 1) if array.shape[1] > 1 else ()
+    return array.T.reshape(*outer, -1), pl.BlockSpec(
+        (*outer, plan.block_rows),
+        lambda *at: (*(0 for _ in outer), _block_at(*at)[0]),
+        memory_space=pltpu.SMEM,
+    )
 
 
 def _in_scalar_tiles(array: Array, plan: SweepPlan) -> Operand:
-    """Gives each tile a row of its own, since a flat array can be cut only at whole vectors."""
-    size, flat = plan.chunk * (array.size // len(array)), array.reshape(-1)
-    tiles = jnp.pad(flat, (0, -flat.size % size)).reshape(-1, 1, size)
+    """Gives each tile an axis of its own, since the last can be cut only at whole vectors."""
+    count, width = array.shape
+    tiles = jnp.pad(array.T, [(0, 0), (0, -count % plan.chunk)]).reshape(width, -1, 1, plan.chunk)
     return tiles, pl.BlockSpec(
-        (1, 1, size), lambda *at: (_tile_at(plan, *at)[0], 0, 0), memory_space=pltpu.SMEM
+        (width, 1, 1, plan.chunk),
+        lambda *at: (0, _tile_at(plan, *at)[0], 0, 0),
+        memory_space=pltpu.SMEM,
     )
 
 
@@ -122,7 +133,7 @@ def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -
             target[...] = source[...].astype(target.dtype)
 
     def apply(update: Array, _: None) -> None:
-        row = rows[0, 0, update]
+        row = rows[0, 0, 0, update]
         lands = row < problem.rows
         row = jnp.where(lands, row - block * plan.block_rows, 0)
 
@@ -130,8 +141,8 @@ def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -
             source: Any = pl.ds(update, 1)
             target: Any = pl.ds(row, 1)
             if plan.scalar:
-                source = (0, 0, update * problem.width + column[0])
-                target = row * problem.width + column[0]
+                source = (*column, 0, 0, update)
+                target = (*column, 0, row) if problem.width > 1 else row
             held = [array[target] for array in arrays]
             value = rule(updates[source], *held)
             if problem.gathers:

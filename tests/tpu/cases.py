@@ -93,8 +93,8 @@ def _pools():
         yield Case(name, "pool", forward, (x,), copies, large)
         yield Case(name, "pool_grad", backward, pooled, copies, large)
 
-    # For x and for y, one copy to put the channels last, and two more if the batch joins them.
-    moved, joined = {"copies": 2}, {"copies": 6}
+    # For each of three arrays, a copy to put the channels last, and two more if the batch joins.
+    moved, joined = {"copies": 3}, {"copies": 9}
     for dtype in FLOATS:
         values_only = partial(jax_ops.max_pool3d, kernel_size=3, data_format="NDHWC", **PALLAS)
         yield Case("no argmax", "pool", values_only, (Type((2, 9, 9, 48, 128), dtype),))
@@ -108,8 +108,8 @@ def _pools():
         )
         for k, window in (("k2", (2, 2)), ("k3", (3, 2, 1))):
             for name, shape, data_format, copies in (
-                ("benchmark NCDHW", (2, 32, 32, 64, 64), "NCDHW", 6),
-                ("benchmark NDHWC", (2, 32, 64, 64, 32), "NDHWC", 6),
+                ("benchmark NCDHW", (2, 32, 32, 64, 64), "NCDHW", 9),
+                ("benchmark NDHWC", (2, 32, 64, 64, 32), "NDHWC", 9),
                 ("full lanes", (2, 16, 64, 64, 256), "NDHWC", 0),
             ):
                 yield from both(
@@ -142,6 +142,7 @@ def _scatters():
     for dtype in FLOATS:
         yield from cases("one", dtype, 1, 1, (), sorts=False)
         yield from cases("few of many elements", dtype, 1_000_003, 101, (), sorts=True)
+        yield from cases("many narrow rows", dtype, 100_003, 901, (3,), sorts=True)
         yield from cases("wide rows", dtype, 37, 21, (100_003,), sorts=True)
     # XLA takes ten seconds to compile a large sort, so these are only what the benchmark runs.
     large = partial(cases, sorts=True, large=True)

@@ -23,7 +23,7 @@ CHIPS = ("v5e", "v6e")
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%\S+ = (.+?) ([a-z-]+)\(", re.MULTILINE)
 _ARRAY = re.compile(r"(\w+)\[([\d,]*)\]")
 _MOVES_NOTHING = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element", "custom-call"}
-_PREFETCHES = {"copy-start", "copy-done", "slice-start", "slice-done"}
+_PREFETCHES = {"copy-done", "slice-done"}
 """XLA brings arrays to VMEM ahead of time, in the layout that they have."""
 
 
@@ -36,18 +36,18 @@ def compile_for(device, case):
         return function.lower(*types).compile().as_text()
 
 
-def count_copies(program, least_elements):
+def count_copies(program, least_elements, with_argmax):
     """The instructions, other than kernels, that write a large array of data, widened or not."""
     entry = program[program.index("\nENTRY") :]
     data_type = re.search(r"= (\w+)\[\S* parameter\(0\)", entry)[1]
+    data_types = {data_type, "f32", *(["s32"] if with_argmax else [])}
     return sum(
         any(
-            dtype in (data_type, "f32")
-            and math.prod(map(int, re.findall(r"\d+", shape))) >= least_elements
+            dtype in data_types and math.prod(map(int, re.findall(r"\d+", shape))) >= least_elements
             for dtype, shape in _ARRAY.findall(results)
         )
         for results, opcode in _INSTRUCTION.findall(entry)
-        if opcode not in _MOVES_NOTHING | _PREFETCHES
+        if opcode not in _MOVES_NOTHING | _PREFETCHES and not opcode.endswith("-start")
     )
 
 
@@ -72,7 +72,7 @@ def check(device, case):
         return False, f"{type(error).__name__}: {str(error)[:1000]}"
     if not re.search(rf"%jax_ops_{case.kernel}\b.*tpu_custom_call", program):
         return False, "the program doesn't hold the kernel"
-    copies = count_copies(program, max(2, data_elements(case)))
+    copies = count_copies(program, max(2, data_elements(case)), case.kernel.startswith("pool"))
     return copies <= case.copies, f"{copies} copies of {case.copies} allowed"
 
 
