@@ -2,5 +2,5 @@
 
 from typing import Literal
 
-Mode = Literal["compiled", "interpreted", "checked"]
+Execution = Literal["compiled", "interpreted", "checked"]
 """On the device; in the interpreter; or in the interpreter, with every access checked."""

@@ -41,8 +41,6 @@ class Profile:
 
     alignment: int
     """The innermost axis is cut at multiples of this many bytes."""
-    vector_bytes: int
-    """The widest load."""
     burst_bytes: int
     """The shortest contiguous read that reaches full bandwidth."""
     power_of_two: bool = False

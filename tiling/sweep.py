@@ -53,6 +53,10 @@ def plan_sweep(problem: ScatterProblem, profile: Profile, strategy: str | None) 
     tiler = Tiler((problem.count, problem.width), portion, problem.itemsize, of_updates)
     tiler.grow()
     chunk, columns = tiler.tile
+    if profile.block[1] < chunk < problem.count:
+        # XLA takes long to compile a cut of the indices anywhere but between whole lanes.
+        chunk -= chunk % profile.block[1]
+        tiler.tile = (chunk, columns)
 
     unit = prod(profile.block) if scalar else profile.block[0]
     unit_bytes = buffer((unit, columns))

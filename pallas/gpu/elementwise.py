@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from ...tiling.elementwise import ElementwisePlan
-from .. import Mode
+from .. import Execution
 from ..elementwise import gated
 from .launch import launch
 from .memory import Buffer, Mask
@@ -15,7 +15,11 @@ from .tile import Tile, threads_for, unravel
 
 
 def gate(
-    *operands: Array, limit: np.ndarray, fill: np.ndarray, plan: ElementwisePlan, execution: Mode
+    *operands: Array,
+    limit: np.ndarray,
+    fill: np.ndarray,
+    plan: ElementwisePlan,
+    execution: Execution,
 ) -> Array:
     def program(number: Array, *buffers: Buffer) -> None:
         *sources, result = buffers

@@ -12,7 +12,7 @@ from jax import Array, ShapeDtypeStruct
 from jax.experimental import pallas as pl
 from jax.sharding import ManualAxisType
 
-from .. import Mode
+from .. import Execution
 from . import triton
 from .memory import Buffer, CheckedBuffer, InterpretedBuffer
 
@@ -35,7 +35,7 @@ def launch(
     name: str,
     programs: int,
     threads: int,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     """Runs `programs` programs in no order, each on about `threads` threads."""
     warps = min(max(1, threads // _THREADS_PER_WARP), _MOST_WARPS)

@@ -15,7 +15,7 @@ from ...numerics import sum_dtype
 from ...tiling.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div
 from ...tiling.window import Window
-from .. import Mode
+from .. import Execution
 from .launch import Program, Results, launch
 from .memory import Buffer, Mask, all_of, one_per_thread
 from .tile import Index, Tile, quotient, ravel, repeat, share, unravel
@@ -33,7 +33,7 @@ def pool(
     channels_last: bool,
     index_dtype: np.dtype | None,
     plan: PoolPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     def run(program: Program, operands: list[Array], results: Results, groups: int) -> list[Array]:
         return launch(

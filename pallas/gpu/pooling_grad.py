@@ -15,7 +15,7 @@ from ...numerics import sum_dtype
 from ...tiling.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div
 from ...tiling.window import Window
-from .. import Mode
+from .. import Execution
 from .launch import launch
 from .memory import Buffer, all_of
 from .tile import Index, Tile, quotient, ravel, repeat, unravel
@@ -33,7 +33,7 @@ def pool_grad(
     windows: tuple[Window, ...],
     channels_last: bool,
     plan: PoolPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     (result,) = launch(
         partial(_program, plan),

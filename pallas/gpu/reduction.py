@@ -10,7 +10,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from ...numerics import Finish, finished, pick_scale, sum_dtype
 from ...tiling.profile import Shape, ceil_div
 from ...tiling.reduction import LeavesPlan, ReductionPlan
-from .. import Mode
+from .. import Execution
 from ..reduction import Axes, add_compensated, combine, leaf_by_leaf, scaled_squares
 from .launch import launch
 from .memory import Buffer, all_of
@@ -26,7 +26,7 @@ def sum_squares(
     finish: Finish,
     dtype: np.dtype,
     plan: ReductionPlan | LeavesPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     if isinstance(plan, LeavesPlan):
         of_leaf = partial(sum_squares, execution=execution)

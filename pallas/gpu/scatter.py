@@ -15,7 +15,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from ...numerics import Extreme, extreme, sum_dtype
 from ...tiling.profile import Shape, ceil_div
 from ...tiling.scatter import ScatterPlan
-from .. import Mode
+from .. import Execution
 from ..scatter import flat_rows
 from .launch import launch
 from .memory import Buffer, Mask, all_of
@@ -34,7 +34,7 @@ def scatter(
     batch_rank: int,
     mode: Extreme,
     plan: ScatterPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     rows = flat_rows(ref, indices, batch_rank)
     return _fold("scatter", partial(extreme, mode), ref, rows, _value, [updates], plan, execution)
@@ -47,7 +47,7 @@ def count_ties(
     *,
     batch_rank: int,
     plan: ScatterPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     rows, zeros = flat_rows(result, indices, batch_rank), jnp.zeros(result.shape, np.int32)
     return _fold("count_ties", jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
@@ -61,7 +61,7 @@ def gather_ties(
     *,
     batch_rank: int,
     plan: ScatterPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     def program(number: Array, rows: Buffer, share: Buffer, *buffers: Buffer) -> None:
         *compared, gathered = buffers
@@ -104,7 +104,7 @@ def _fold(
     term: Term,
     sources: list[Array],
     plan: ScatterPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     """Combines each update's term into its row of `target`, in place."""
     # A radix sort takes a pass for each byte of the key.

@@ -7,14 +7,18 @@ from jax.experimental import pallas as pl
 
 from ...tiling.elementwise import ElementwisePlan
 from ...tiling.profile import Shape
-from .. import Mode
+from .. import Execution
 from ..elementwise import gated
 from .launch import Ref, launch
 from .vectors import block_shape, in_rows, wide_dtype, widened
 
 
 def gate(
-    *operands: Array, limit: np.ndarray, fill: np.ndarray, plan: ElementwisePlan, execution: Mode
+    *operands: Array,
+    limit: np.ndarray,
+    fill: np.ndarray,
+    plan: ElementwisePlan,
+    execution: Execution,
 ) -> Array:
     def kernel(*refs: Ref) -> None:
         *inputs, output = refs

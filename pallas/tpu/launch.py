@@ -14,7 +14,7 @@ from jax.sharding import AbstractDevice, ManualAxisType
 
 from ...tiling import Plan
 from ...tiling.profile import Shape
-from .. import Mode
+from .. import Execution
 from .checking import run_checked
 
 Ref = Any
@@ -41,7 +41,7 @@ def launch(
     scratch: Sequence[Any] = (),
     in_place: bool = False,
     plan: Plan,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     """Calls `kernel` with refs to the tables, operands, results and scratch.
 

@@ -10,7 +10,7 @@ from jax.experimental import pallas as pl
 
 from ...tiling.pooling import PoolPlan
 from ...tiling.window import Window
-from .. import Mode
+from .. import Execution
 from .launch import Ref
 from .loops import Index, fold
 from .staging import Step, launch_pooling
@@ -23,7 +23,7 @@ def pool(
     channels_last: bool,
     index_dtype: np.dtype | None,
     plan: PoolPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     return launch_pooling(
         partial(_kernel, plan),

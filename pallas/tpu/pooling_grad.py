@@ -17,7 +17,7 @@ from jax.experimental.pallas import tpu as pltpu
 from ...tiling.pooling import PoolPlan
 from ...tiling.staging import Stage
 from ...tiling.window import Window
-from .. import Mode
+from .. import Execution
 from .launch import Ref
 from .loops import Index, fold, for_each
 from .staging import Step, every, launch_pooling
@@ -31,7 +31,7 @@ def pool_grad(
     windows: tuple[Window, ...],
     channels_last: bool,
     plan: PoolPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     sums = (plan.tile[0], *(stage.phases * stage.count for stage in plan.stages), plan.tile[4])
     (result,) = launch_pooling(

@@ -14,7 +14,7 @@ from jax.experimental.pallas import tpu as pltpu
 from ...numerics import Finish, finished, pick_scale, scales
 from ...tiling.profile import Shape, round_up
 from ...tiling.reduction import LeavesPlan, ReductionPlan, sums_of
-from .. import Mode
+from .. import Execution
 from ..reduction import Axes, add_compensated, leaf_by_leaf, scaled_squares
 from .launch import Ref, launch
 from .vectors import LANES, SUBLANES, block_shape, in_rows
@@ -29,7 +29,7 @@ def sum_squares(
     finish: Finish,
     dtype: np.dtype,
     plan: ReductionPlan | LeavesPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     if isinstance(plan, LeavesPlan):
         of_leaf = partial(sum_squares, execution=execution)

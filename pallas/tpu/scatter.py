@@ -6,7 +6,7 @@ from jax import Array
 
 from ...numerics import Extreme, extreme
 from ...tiling.sweep import SweepPlan
-from .. import Mode
+from .. import Execution
 from ..scatter import flat_rows
 from .sweep import sweep
 
@@ -19,7 +19,7 @@ def scatter(
     batch_rank: int,
     mode: Extreme,
     plan: SweepPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     def rule(update: Array, held: Array) -> Array:
         return extreme(mode, held, update)
@@ -35,7 +35,7 @@ def count_ties(
     *,
     batch_rank: int,
     plan: SweepPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     def rule(update: Array, ties: Array, winner: Array) -> Array:
         return jnp.where(update == winner, ties + 1, ties)
@@ -53,7 +53,7 @@ def gather_ties(
     *,
     batch_rank: int,
     plan: SweepPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     def rule(update: Array, share: Array, winner: Array) -> Array:
         return jnp.where(update == winner, share, 0)

@@ -19,7 +19,7 @@ from jax.experimental.pallas import tpu as pltpu
 from ...tiling.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div, round_up
 from ...tiling.staging import Stage
-from .. import Mode
+from .. import Execution
 from .launch import Ref, launch
 from .loops import Index, for_each
 from .vectors import wide_dtype
@@ -34,7 +34,7 @@ def launch_pooling(
     scratch: Sequence[Any] = (),
     channels_last: bool,
     plan: PoolPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> list[Array]:
     """`kernel` gets refs to the sources, the results, room to stage each source, and `scratch`."""
     staged_shape = (plan.tile[0], *(stage.length for stage in plan.stages), plan.tile[4])

@@ -15,7 +15,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from ...tiling.sweep import SweepPlan
-from .. import Mode
+from .. import Execution
 from .launch import Operand, Ref, launch
 from .loops import fold
 from .vectors import wide_dtype, widened
@@ -33,7 +33,7 @@ def sweep(
     *,
     name: str,
     plan: SweepPlan,
-    execution: Mode,
+    execution: Execution,
 ) -> Array:
     """Applies `rule` at each update's row of `arrays`; one past the last row drops the update.
 

@@ -15,6 +15,5 @@ ASCEND_950 = Profile(
     staged=True,
     reserved_bytes=2048,
     alignment=32,
-    vector_bytes=256,
     burst_bytes=256,
 )

@@ -13,7 +13,6 @@ H100 = Profile(
     tiles_per_core=8,
     scratch_bytes=16 << 10,  # Registers: 32 for each of a program's 128 threads.
     alignment=16,
-    vector_bytes=16,
     burst_bytes=512,
     power_of_two=True,
     chain=32,  # Longer chains take fewer passes, but leave small scatters too few lanes.

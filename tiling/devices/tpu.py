@@ -20,7 +20,6 @@ TPU_V5E = Profile(
     scalar_bytes=768 << 10,  # Of 1 MiB of SMEM.
     staged=True,
     alignment=1,
-    vector_bytes=4096,
     burst_bytes=32 << 10,
     block=(8, 128),
     channels_on_lanes=True,
