@@ -29,19 +29,20 @@ class Finisher {
     constexpr int64_t kBlock = 512;
     for (int64_t at = outputs.begin; at < outputs.end; at += kBlock, sums += kBlock) {
       int count = std::min(kBlock, outputs.end - at);
-      alignas(kVectorBytes) float values[kBlock];
+      alignas(kVectorBytes) float totals[kBlock], scales[kBlock], unconverted[kBlock];
+      bool is_float32 = results_[0].dtype == kDType<float>;
+      float* values = is_float32 ? results_[0].as<float>() + at : unconverted;
       if (finish_ == kHalf) {
         for (int i = 0; i < count; ++i) values[i] = sums[i] / 2;
+      } else if (finish_ == kSums) {
+        to_range(sums, count, values, results_[1].as<float>() + at);
+      } else if (round_if_in_range(sums, count, totals)) {
+        for (int i = 0; i < count; ++i) values[i] = std::sqrt(totals[i]);
       } else {
-        alignas(kVectorBytes) float scales[kBlock];
-        to_range(sums, count, values, scales);
-        if (finish_ == kSums) {
-          std::copy_n(scales, count, results_[1].as<float>() + at);
-        } else {
-          for (int i = 0; i < count; ++i) values[i] = std::sqrt(values[i]) * inverse(scales[i]);
-        }
+        to_range(sums, count, totals, scales);
+        for (int i = 0; i < count; ++i) values[i] = std::sqrt(totals[i]) * inverse(scales[i]);
       }
-      store_(values, count, results_[0], at);
+      if (!is_float32) store_(values, count, results_[0], at);
     }
   }
 
@@ -53,26 +54,31 @@ class Finisher {
     return std::bit_cast<float>(2 * std::bit_cast<uint32_t>(1.0f) - std::bit_cast<uint32_t>(scale));
   }
 
-  static void to_range(const double* sums, int count, float* totals, float* scales) {
-    int any_scaled = 0;
+  static bool round_if_in_range(const double* sums, int count, float* totals) {
+    int any_outside = 0;
     for (int i = 0; i < count; ++i) {
       totals[i] = sums[i];
-      any_scaled |= (totals[i] > kScale) | (totals[i] < 1 / kScale);
+      any_outside |= (totals[i] > kScale) | (totals[i] < 1 / kScale);
+    }
+    return !any_outside;
+  }
+
+  static void to_range(const double* sums, int count, float* totals, float* scales) {
+    if (round_if_in_range(sums, count, totals)) {
+      std::fill_n(scales, count, 1);
+      return;
     }
     for_vectors<kFloatLanes>(count, [&](auto n, int i) JAX_OPS_INLINE {
       auto total = load<n>(totals + i), one = splat<Vec<float, n>>(1.0f);
       store<n>(scales + i, total > kScale ? one / kScale : total < 1 / kScale ? one * kScale : one);
     });
-    if (!any_scaled) return;
     for (int i = 0; i < count; ++i) totals[i] = sums[i] * scales[i] * scales[i];
   }
 
   template <class T>
   static void store_as(const float* values, int count, const Array& result, int64_t at) {
     T* to = result.as<T>() + at;
-    if constexpr (std::is_same_v<T, float>) {
-      std::copy_n(values, count, to);
-    } else if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_integral_v<T>) {
       for (int i = 0; i < count; ++i) to[i] = values[i] < 0x1p31f ? T(values[i]) : INT32_MAX;
     } else {
       copy_floats(values, count, to);

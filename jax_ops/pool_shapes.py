@@ -9,12 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from .arguments import FLOATS, Check, surely_less
-from .tiling.window import Window
+from .tiling.window import UNIT, Window
 
 Sizes = int | Sequence[int]
 
 FORMATS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
-_UNIT = Window(inputs=1, outputs=1, size=1, stride=1, padding=0, dilation=1)
 
 
 class Pooling(NamedTuple):
@@ -67,7 +66,7 @@ class Pooling(NamedTuple):
         """The three windows of the equal 3-D pool."""
         self.check_input("x", x)
         windows = [self._window(axis, n) for axis, n in enumerate(x.shape[self.space(x)])]
-        return (_UNIT,) * (3 - self.rank) + tuple(windows)
+        return (UNIT,) * (3 - self.rank) + tuple(windows)
 
     def _window(self, axis: int, inputs: int) -> Window:
         size, stride, dilation = self.kernel_size[axis], self.stride[axis], self.dilation[axis]

@@ -87,3 +87,7 @@ class Window:
             return Window(n, outputs, 1, stride, -place, 1)
         # Padding can't be negative, so a tap that never lands goes in front.
         return Window(n, outputs, 2, stride, reach + 1, reach + 1 + place)
+
+
+UNIT = Window(inputs=1, outputs=1, size=1, stride=1, padding=0, dilation=1)
+"""For an axis that is not pooled."""

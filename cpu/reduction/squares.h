@@ -64,6 +64,17 @@ void of_long_rows(const Matrix<T>& block, float scale, float* sums) {
   }
 }
 
+// Of kSideBySide rows of whole vectors.
+template <class T>
+void of_parallel_rows(const Matrix<T>& block, float scale, float* sums) {
+  FloatVec chains[kSideBySide] = {};
+  for (int64_t i = 0; i < block.columns; i += N) {
+    unroll<kSideBySide>(
+        [&](auto r) { chains[r] += square(load_floats(block.row(r) + i) * scale); });
+  }
+  unroll<kSideBySide>([&](auto r) { sums[r] = add_lanes(chains[r]); });
+}
+
 // Reduces `kCount` vectors, made by next(), to one, by adding neighbouring lanes.
 template <int kCount, class Next>
 JAX_OPS_INLINE inline FloatVec fold(Next& next) {
@@ -150,11 +161,9 @@ void add_in_range(BlockSums<T> kernel, const Matrix<T>& block, int count, double
   if (any_tiny) redo(kScale, [](float sum) { return sum < 1 / kScale; });
 }
 
-}  // namespace squares
-
 template <class T>
-void add_row_squares(const Matrix<T>& matrix, double* sums) {
-  using namespace squares;
+void add_row_by_row(const Matrix<T>& matrix, double* sums) {
+  if (!matrix.columns) return;
   BlockSums<T> kernel = row_kernel<2>(matrix);
   int64_t rows = std::clamp<int64_t>(kRowBlock / matrix.columns, 1, kMostSums);
   if (rows > N) rows -= rows % N;
@@ -163,6 +172,41 @@ void add_row_squares(const Matrix<T>& matrix, double* sums) {
       Matrix<T> block = matrix.block(top, left, rows, kRowBlock);
       add_in_range(kernel, block, block.rows, sums + top);
     }
+  }
+}
+
+// Stream k starts at first + k * apart, and adds to sums[k * sums_apart].
+template <class T>
+void add_streams(const T* first, int64_t apart, int64_t length, double* sums, int64_t sums_apart) {
+  Matrix<T> streams{first, kSideBySide, length, apart, nullptr};
+  double totals[kSideBySide] = {};
+  for (int64_t left = 0; left < length; left += kLongestChain * N) {
+    Matrix<T> block = streams.block(0, left, kSideBySide, kLongestChain * N);
+    add_in_range(of_parallel_rows, block, kSideBySide, totals);
+  }
+  for (int k = 0; k < kSideBySide; ++k) sums[k * sums_apart] += totals[k];
+}
+
+}  // namespace squares
+
+// A few long streams draw more from memory than one: rows that lie far apart, or parts of a row.
+template <class T>
+void add_row_squares(const Matrix<T>& matrix, double* sums) {
+  using namespace squares;
+  constexpr int64_t kLongRow = 256, kLongStream = 4096;
+  int64_t rows = matrix.rows, columns = matrix.columns;
+  if (columns < kLongRow) return add_row_by_row(matrix, sums);
+
+  int64_t apart = rows / kSideBySide, together = apart * kSideBySide, whole = columns / N * N;
+  for (int64_t r = 0; r < apart; ++r) {
+    add_streams(matrix.row(r), apart * matrix.pitch, whole, sums + r, apart);
+  }
+  add_row_by_row(matrix.block(0, whole, together, columns), sums);
+
+  int64_t part = whole / kSideBySide < kLongStream ? 0 : whole / kSideBySide / N * N;
+  for (int64_t r = together; r < rows; ++r) {
+    add_streams(matrix.row(r), part, part, sums + r, 0);
+    add_row_by_row(matrix.block(r, kSideBySide * part, 1, columns), sums + r);
   }
 }
 

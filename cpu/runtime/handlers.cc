@@ -44,6 +44,27 @@ T value_of(ffi::ErrorOr<T> decoded) {
   return *decoded;
 }
 
+// XLA orders a job after its scheduling, and a call after those that it depends on. Only
+// ThreadSanitizer needs to be told, since it can't see into XLA.
+#ifdef __SANITIZE_THREAD__
+extern "C" void __tsan_acquire(void*), __tsan_release(void*);
+constexpr auto happens_after = __tsan_acquire, happens_before = __tsan_release;
+#else
+constexpr auto happens_after = [](void*) {}, happens_before = happens_after;
+#endif
+char earlier_calls;
+
+struct PoolJob {
+  std::function<void()> work;
+
+  explicit PoolJob(std::function<void()> work) : work(std::move(work)) {}
+  PoolJob(PoolJob&& other) : work(std::move(other.work)) { happens_before(this); }
+  void operator()() {
+    happens_after(this);
+    work();
+  }
+};
+
 class FfiCall final : public Call {
  public:
   FfiCall(ffi::ThreadPool& pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
@@ -62,7 +83,9 @@ class FfiCall final : public Call {
     return {values.begin(), values.size()};
   }
   int64_t pool_threads() const override { return pool_.num_threads(); }
-  void schedule(std::function<void()> job) const override { pool_.Schedule(std::move(job)); }
+  void schedule(std::function<void()> job) const override {
+    pool_.Schedule(PoolJob(std::move(job)));
+  }
 
  private:
   ffi::ThreadPool& pool_;
@@ -73,7 +96,9 @@ template <void (*kernel)(const Call&)>
 ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
                   ffi::Dictionary attributes) {
   try {
+    happens_after(&earlier_calls);
     kernel(FfiCall(pool, args, rets, attributes));
+    happens_before(&earlier_calls);
     return ffi::Error::Success();
   } catch (const std::invalid_argument& error) {
     return ffi::Error::InvalidArgument(std::string("jax-ops: ") + error.what());

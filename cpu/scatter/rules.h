@@ -99,7 +99,9 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
     int64_t at = hits.rows[i] * width, from = hits.updates[i] * width;
     auto next = [&](int64_t column) JAX_OPS_INLINE {
       rule.prefetch_row(hits.rows[i + ahead] * width + column);
-      if (kWide) __builtin_prefetch(rule.updates + hits.updates[i + ahead] * width + column);
+      // Read once, the updates must not push ref out of the cache.
+      const auto* update = rule.updates + hits.updates[i + ahead] * width + column;
+      if (kWide) __builtin_prefetch(update, /*rw=*/0, /*locality=*/0);
       return rule.template next<n>(at + column, from + column);
     };
     // The last vector may overlap the one before, so it is read before that is written.

@@ -57,6 +57,18 @@ def test_pooling(backend, dtype, data_format):
     check(backend.route, *(case(n, next(windows)) for n in sweep(FLOATS, dtype)))
 
 
+def test_pooling_of_whole_rows_planes_and_volumes(backend):
+    windows = {
+        (5, 3, 37): (2, 2, 37),
+        (5, 7, 5): (2, 7, 5),
+        (3, 5, 7): (3, 5, 7),
+        (4, 1, 67): (1, 1, 67),
+    }
+    cases = [Pool((2, 3, *space), size, 1, 0, seed=1) for space, size in windows.items()]
+    check(backend.route, *cases)
+    check(backend.tiny(), *cases)
+
+
 SCATTER_DTYPES = (*FLOATS, "int8", "uint8", "int16", "uint16", "int32", "uint32", "bool")
 
 

@@ -24,5 +24,5 @@ CPU = Profile(
     tiles_per_core=8,
     scratch_bytes=256 << 10,  # Half of a small L2 cache.
     alignment=64,
-    burst_bytes=128 << 10,  # The prefetcher is slow to pick up a new stream.
+    burst_bytes=256 << 10,  # The prefetcher is slow to pick up a new stream.
 )
