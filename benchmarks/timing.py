@@ -9,7 +9,7 @@ import jax
 from .case import TORCH
 from .contenders import Contender
 
-ROUNDS = 7
+ROUNDS = 15
 
 _TURN_SECONDS = 0.02
 _FEWEST_ROUNDS = 3

@@ -77,6 +77,11 @@ class Threshold(_Gate):
 
     name = "threshold"
 
+    def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
+        results, limit = self.bind(*operands), self.limit.scalar
+        # As in relu, the result may close the same gates as x. The next layer keeps it anyway.
+        return results, results if self.fill.scalar.astype(limit.dtype) <= limit else operands
+
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         zero = Constant.of(np.zeros((), self.fill.dtype))
         return ThresholdGrad(self.route, self.limit, zero).bind(*cotangents, *residuals)

@@ -36,7 +36,7 @@ def pool_grad(
 
 
 def _with_long_rows(plan: PoolPlan) -> dict[str, Any]:
-    """Merges the last axes if they are pooled whole, since short rows would not fill the vectors."""
+    """Merges the last axes if they are pooled whole, since short rows would not fill a vector."""
     windows, shape, tile = plan.problem.windows, plan.shape, plan.tile
     whole = list(takewhile(_is_pooled_whole, reversed(windows)))
     length, freed = prod(window.inputs for window in whole), len(whole) - 1
