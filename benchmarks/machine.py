@@ -21,7 +21,7 @@ from .timing import median_seconds
 _PROBE_SHAPE = (1 << 15, 1 << 12)
 """512 MiB of float32, well beyond any cache."""
 
-_SETTINGS = ("JAX_OPS_", "XLA_FLAGS", "OMP_", "THP_MEM_ALLOC_ENABLE", "GLIBC_TUNABLES")
+_SETTINGS = ("JAX_OPS_MAX_ISA", "XLA_FLAGS", "OMP_", "THP_MEM_ALLOC_ENABLE", "GLIBC_TUNABLES")
 
 
 @dataclass(frozen=True)
