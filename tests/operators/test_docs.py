@@ -9,9 +9,6 @@ import jax.numpy as jnp
 import pytest
 
 import jax_ops
-from jax_ops.native.library import MISSING
-
-pytestmark = pytest.mark.filterwarnings(f"ignore:.*{MISSING.partition(':')[0]}")
 
 ROOT = Path(__file__).parents[2]
 _BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)

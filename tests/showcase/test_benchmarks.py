@@ -24,9 +24,7 @@ from benchmarks.measure import Measurement, measure
 from benchmarks.rules import scratch
 from tests.support import require, require_native
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:index_reduce.. is in beta", "ignore:jax-ops runs on plain XLA"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
 
 BANDWIDTH = Bandwidth(read=10e9, copy=10e9)
 POOL = Pool("NDHWC", 2, 2, batch=1, channels=3, space=(4, 6, 8))

@@ -14,8 +14,6 @@ from examples.mri.projection import project
 from examples.training import initial_state, loss_and_gradients, train_step
 from tests.support import require
 
-pytestmark = pytest.mark.filterwarnings("ignore:jax-ops runs on plain XLA")
-
 
 def small_mri(random):
     scans = random.normal(size=(2, 4, 6, 8)).astype(np.float32)
