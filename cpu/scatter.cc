@@ -39,10 +39,7 @@ struct Scatter {
     }
   }
 
-  Range range(int64_t tile, int axis) const {
-    Box box = tiling.box(tile);
-    return {box.origin[axis], box.origin[axis] + box.extent[axis]};
-  }
+  Range range(int64_t tile, int axis) const { return along(tiling.box(tile), axis); }
 
  private:
   static const Array& checked_indices(const Call& call, size_t operands) {

@@ -88,8 +88,4 @@ struct Pooling {
   }
 };
 
-inline Range along(const Box& box, Axis axis) {
-  return {box.origin[axis], box.origin[axis] + box.extent[axis]};
-}
-
 }  // namespace jax_ops

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "runtime/call.h"
+#include "runtime/workers.h"
 
 namespace jax_ops {
 
@@ -60,6 +61,10 @@ class Sizes {
 struct Box {
   Sizes origin, extent;
 };
+
+inline Range along(const Box& box, int axis) {
+  return {box.origin[axis], box.origin[axis] + box.extent[axis]};
+}
 
 struct Tiling {
   Sizes shape, tile, grid;
