@@ -33,7 +33,7 @@ struct Extreme {
     return merged(load<n>(out + at), load<n>(updates + from));
   }
   JAX_OPS_INLINE T* target(int64_t at, int64_t) const { return out + at; }
-  JAX_OPS_INLINE void prefetch_row(int64_t at) const { __builtin_prefetch(out + at); }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch_scattered(out + at); }
 };
 
 template <class T>
@@ -55,8 +55,8 @@ struct CountTies {
   }
   JAX_OPS_INLINE Out* target(int64_t at, int64_t) const { return out + at; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const {
-    __builtin_prefetch(out + at);
-    __builtin_prefetch(result + at);
+    prefetch_scattered(out + at);
+    prefetch_scattered(result + at);
   }
 };
 
@@ -74,8 +74,8 @@ struct GatherTies {
   }
   JAX_OPS_INLINE T* target(int64_t, int64_t from) const { return out + from; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const {
-    __builtin_prefetch(share + at);
-    __builtin_prefetch(result + at);
+    prefetch_scattered(share + at);
+    prefetch_scattered(result + at);
   }
 };
 
@@ -90,7 +90,7 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
   const int count = hits.count;
   const int64_t last = columns.end - n;
   const int ahead =
-      std::clamp<int64_t>(Hits::kMostAhead * kCacheLine / (columns.size() * sizeof(*rule.updates)),
+      std::clamp<int64_t>(4096 / (columns.size() * sizeof(*rule.updates)),
                           1, Hits::kMostAhead);
   std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
   std::fill_n(hits.updates + count, Hits::kMostAhead, 0);
@@ -99,9 +99,7 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
     int64_t at = hits.rows[i] * width, from = hits.updates[i] * width;
     auto next = [&](int64_t column) JAX_OPS_INLINE {
       rule.prefetch_row(hits.rows[i + ahead] * width + column);
-      // Read once, the updates must not push ref out of the cache.
-      const auto* update = rule.updates + hits.updates[i + ahead] * width + column;
-      if (kWide) __builtin_prefetch(update, /*rw=*/0, /*locality=*/0);
+      if (kWide) prefetch_scattered(rule.updates + hits.updates[i + ahead] * width + column);
       return rule.template next<n>(at + column, from + column);
     };
     // The last vector may overlap the one before, so it is read before that is written.

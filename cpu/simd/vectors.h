@@ -85,6 +85,11 @@ JAX_OPS_INLINE inline void prefetch_stream(const void* at) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kBytesAhead));
 }
 
+// Into the L2 cache, which can wait for several times as many lines as the L1 can.
+JAX_OPS_INLINE inline void prefetch_scattered(const void* at) {
+  __builtin_prefetch(at, /*rw=*/0, /*locality=*/2);
+}
+
 template <int N>
 using Count = std::integral_constant<int, N>;
 
