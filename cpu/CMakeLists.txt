@@ -35,7 +35,8 @@ set_source_files_properties(runtime/identity.cc PROPERTIES
 # another set's copy of an inline function.
 function(add_kernels instruction_set)
   set(name jax_ops_cpu_${instruction_set})
-  add_library(${name} MODULE elementwise.cc reduction.cc pooling.cc pooling_grad.cc scatter.cc)
+  add_library(${name} MODULE
+    elementwise.cc reduction.cc norm_grad.cc pooling.cc pooling_grad.cc unpooling.cc scatter.cc)
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE runtime)
   install(TARGETS ${name} LIBRARY DESTINATION jax_ops/native)

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from .core.choice import Choice, choose
+from .core.choice import Choice, choose, choose_shortcut
 from .core.devices import default_platform, profile_for
-from .core.kernel import Kernel, Types
+from .core.kernel import Kernel, Shortcut
 from .tiling import PROFILES, Profile
 
 _HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch")
@@ -92,18 +92,23 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     else:
         names = ", ".join(map(repr, PROFILES))
         raise ValueError(f"explain: device must be a Profile or one of {names}, got {device!r}")
-    calls = _kernel_calls(jax.make_jaxpr(fn)(*args).jaxpr)
-    return Explanation(choose(kernel, types, profile) for kernel, types in calls)
+    return Explanation(_choices(jax.make_jaxpr(fn)(*args).jaxpr, profile))
 
 
-def _kernel_calls(jaxpr: Jaxpr) -> Iterator[tuple[Kernel, Types]]:
+def _choices(jaxpr: Jaxpr, device: Profile | str) -> Iterator[Choice]:
     for equation in jaxpr.eqns:
-        if isinstance(kernel := equation.params.get("kernel"), Kernel):
-            types: Any = [variable.aval for variable in equation.invars]
-            if kernel.problem(types):
-                yield kernel, types
+        kernel = equation.params.get("kernel")
+        types: Any = [variable.aval for variable in equation.invars]
+        if isinstance(kernel, Shortcut):
+            if choice := choose_shortcut(kernel, types, device):
+                yield choice
+            else:
+                arrays = (jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types)
+                yield from _choices(jax.make_jaxpr(kernel.long_way)(*arrays).jaxpr, device)
+        elif isinstance(kernel, Kernel) and kernel.problem(types):
+            yield choose(kernel, types, device)
         for inner in jaxprs_in_params(equation.params):
-            yield from _kernel_calls(inner)
+            yield from _choices(inner, device)
 
 
 def _cells(entry: Choice, footnote: str) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from .arguments import FLOATS, INTEGERS, Check
 from .core.derivatives import apply
 from .core.kernel import Arrays
 from .core.route import Implementation, Route, as_route
-from .kernels.reduction import L2Loss, Norm, ScaledNorm, split_norm
+from .kernels.norm_grad import split_norm
+from .kernels.reduction import L2Loss, Norm, ScaledNorm
 from .numerics import sum_dtype
 
 Tree = TypeVar("Tree")

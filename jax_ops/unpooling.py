@@ -1,21 +1,18 @@
-"""Max unpooling in one, two and three dimensions, on the scatter's kernels."""
+"""Max unpooling in one, two and three dimensions."""
 
 from functools import partial
 from math import prod
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from .arguments import INTEGERS, surely_less
 from .core.derivatives import apply
 from .core.route import Implementation, Route, as_route
 from .kernels.pooling import narrowest_index
-from .kernels.scatter import Scatter
-from .numerics import identity
+from .kernels.unpooling import Unpool
 from .pool_shapes import Pooling, Sizes, parse_pooling
 
 
@@ -116,14 +113,9 @@ def _traced_unpool(
     if surely_less(2**31 - 1, prod(sizes)) and not jax.enable_x64.value:
         wanted = "a volume that int32 can number, unless jax_enable_x64 is on"
         raise ValueError(check.error("output_size", wanted, sizes))
-    if (sharding := jax.typeof(y).sharding).mesh.explicit_axes:
-        argmax = jax.sharding.reshard(argmax, sharding)  # `vmap` needs them to agree.
-    unpool = partial(_unpool_volume, sizes=sizes, operator=check.operator, route=route)
-    if pooling.channels_last:
-        unpool = jax.vmap(unpool, -1, -1)
-    for _ in range(pooling.space(y).start):
-        unpool = jax.vmap(unpool)
-    return unpool(y, argmax)
+    dtype = narrowest_index(check.operator, jax.core.max_dim(pooling.volume(y), prod(sizes)))
+    argmax = argmax.astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
+    return apply(Unpool(route, sizes, pooling.channels_last), y, argmax)[0]
 
 
 def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> tuple[int, ...]:
@@ -142,29 +134,3 @@ def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> t
     if any(surely_less(size, 1) for size in sizes):
         raise ValueError(check.error("output_size", "at least 1", sizes))
     return sizes
-
-
-def _unpool_volume(
-    y: Array, argmax: Array, sizes: tuple[int, ...], operator: str, route: Route
-) -> Array:
-    """Finds the last writer of each element, and lets only that one write."""
-    volume = prod(sizes)
-    dtype = narrowest_index(operator, jax.core.max_dim(y.size, volume))
-    places = _reshaped(argmax, (y.size,)).astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
-    writers, nobody = lax.iota(dtype, y.size), jnp.full(volume, identity("max", dtype))
-    (last,) = apply(Scatter(route, 1, "max", ref_is_data=False), nobody, places[:, None], writers)
-    indexing: dict[str, Any] = {"wrap_negative_indices": False, "out_sharding": _whole(y)}
-    won = last.at[places].get(mode="clip", **indexing) == writers
-    targets = jnp.zeros(volume, y.dtype).at[jnp.where(won, places, -1)]
-    result = targets.set(_reshaped(y, (y.size,)), mode="drop", unique_indices=True, **indexing)
-    return _reshaped(result, sizes)
-
-
-def _reshaped(volume: Array, shape: tuple[int, ...]) -> Array:
-    return lax.reshape(volume, shape, out_sharding=_whole(volume))
-
-
-def _whole(volume: Array) -> jax.NamedSharding | None:
-    """On Explicit axes, JAX can't always infer that reshaping or indexing leaves a volume whole."""
-    sharding = jax.typeof(volume).sharding
-    return sharding.update(spec=jax.P()) if sharding.mesh.explicit_axes else None

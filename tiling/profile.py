@@ -23,6 +23,8 @@ class Profile:
     """Whose kernels run the plans: "native", "gpu", "tpu", or None to plan only."""
     strategies: frozenset[str]
     """The strategies that those kernels implement."""
+    shortcuts: bool = False
+    """Whether they include those for unpooling and the norm's gradient."""
 
     cores: int
     bytes_per_core: int

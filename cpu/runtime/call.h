@@ -58,8 +58,11 @@ class Call {
 // The kernels. jax_ops/native describes the buffers and attributes of each.
 void gate(const Call& call);
 void sum_squares(const Call& call);
+void norm_grad(const Call& call);
 void pool(const Call& call);
 void pool_grad(const Call& call);
+void unpool(const Call& call);
+void unpool_grad(const Call& call);
 void scatter(const Call& call);
 void count_ties(const Call& call);
 void gather_ties(const Call& call);

@@ -118,8 +118,11 @@ ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingR
 
 EXPORT_KERNEL(gate);
 EXPORT_KERNEL(sum_squares);
+EXPORT_KERNEL(norm_grad);
 EXPORT_KERNEL(pool);
 EXPORT_KERNEL(pool_grad);
+EXPORT_KERNEL(unpool);
+EXPORT_KERNEL(unpool_grad);
 EXPORT_KERNEL(scatter);
 EXPORT_KERNEL(count_ties);
 EXPORT_KERNEL(gather_ties);

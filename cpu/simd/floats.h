@@ -97,13 +97,18 @@ JAX_OPS_INLINE inline Vec<int16_t, N> encode(Float16, Vec<float, N> values) {
 
 }  // namespace halves
 
+template <class T, int N>
+JAX_OPS_INLINE inline Vec<float, N> to_floats(Vec<T, N> values) {
+  if constexpr (kIsHalf<T>) {
+    return halves::decode<N>(T{}, values);
+  } else {
+    return __builtin_convertvector(values, Vec<float, N>);
+  }
+}
+
 template <int N = kFloatLanes, class T>
 JAX_OPS_INLINE inline Vec<float, N> load_floats(const T* from) {
-  if constexpr (kIsHalf<T>) {
-    return halves::decode<N>(T{}, load<N>(from));
-  } else {
-    return __builtin_convertvector(load<N>(from), Vec<float, N>);
-  }
+  return to_floats<T, N>(load<N>(from));
 }
 
 template <class T>

@@ -1,12 +1,12 @@
 """Chooses the implementation of a kernel call. Lowering and `explain` both ask here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 
 from ..tiling import PROFILES, Plan, Profile
 from . import backends
-from .kernel import Kernel, Types
+from .kernel import Kernel, Shortcut, Types
 from .route import Name
 
 
@@ -62,3 +62,17 @@ def choose(
         return fall_back(reason)
     implementation: Name = "native" if profile.backend == "native" else "pallas"
     return Choice(kernel.name, implementation, None, plan, profile.backend)
+
+
+def choose_shortcut(
+    kernel: Shortcut, types: Types, device: Profile | str, partitioned: bool = False
+) -> Choice | None:
+    """None for the long way, whose kernels make their own choices and raise their own errors."""
+    route = kernel.route
+    profile = route.profile or device
+    if isinstance(profile, str) or not profile.shortcuts or route.implementation == "pallas":
+        return None
+    if route.implementation == "native":
+        kernel = replace(kernel, route=replace(route, implementation=None))
+    choice = choose(kernel, types, device, partitioned)
+    return choice if choice.backend != "xla" and choice.plan and choice.plan.tiles else None

@@ -10,7 +10,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
-from .kernel import Arrays, Cotangents, Kernel
+from .kernel import Arrays, Cotangents, Kernel, Shortcut
 from .sharding import made_to_agree
 
 
@@ -30,7 +30,14 @@ def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tup
     if not kernel.linear:
         return _push_forward(kernel, ad.Zero, primals, tangents)
     results = kernel.bind(*primals)
-    if isinstance(tangents[0], ad.Zero):
+    moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+    if isinstance(kernel, Shortcut) and not kernel.flat and moving.keys() - {0}:
+
+        def long_way(moved: dict[int, Array]) -> Arrays:
+            return kernel.long_way(*(moved.get(i, primal) for i, primal in enumerate(primals)))
+
+        return results, jax.jvp(long_way, ({i: primals[i] for i in moving},), (moving,))[1]
+    if 0 not in moving:
         return results, _zero_tangents(ad.Zero, results)
     return results, kernel.bind(tangents[0], *primals[1:])
 

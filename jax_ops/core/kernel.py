@@ -34,7 +34,7 @@ class Kernel(ABC):
     elementwise: ClassVar[bool] = False
     """Whether any axis can be a batch axis, and one of length 1 stands for any length."""
     linear: ClassVar[bool] = False
-    """Whether it is linear in its first operand and flat in the others, which are its residuals."""
+    """Whether it is linear in its first operand. The others are then its residuals."""
 
     @property
     @abstractmethod
@@ -46,7 +46,7 @@ class Kernel(ABC):
         """The results, and how their axes correspond to the operands'."""
 
     def problem(self, types: Types) -> Problem | None:
-        """What to plan; None for a step of forward-mode differentiation that is plain XLA."""
+        """What to plan; None for a step of differentiation that is left to XLA."""
         return None
 
     @abstractmethod
@@ -67,3 +67,18 @@ class Kernel(ABC):
 
     def bind(self, *operands: Array) -> Arrays:
         return self.primitive.bind(*made_to_agree(self.signature, operands), kernel=self)
+
+
+@dataclass(frozen=True)
+class Shortcut(Kernel):
+    """A kernel that a back end may lack, since other kernels and plain JAX can do its work."""
+
+    flat: ClassVar[bool] = True
+    """Whether its derivative in the residuals is zero. If not, that of `long_way` is taken."""
+
+    @abstractmethod
+    def long_way(self, *operands: Array) -> Arrays:
+        """The definition, which runs wherever `choice.choose_shortcut` finds no kernel."""
+
+    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+        return self.long_way(*operands)

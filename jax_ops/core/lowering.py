@@ -9,9 +9,9 @@ from jax.sharding import ManualAxisType
 
 from ..native.library import warn_if_cause_of
 from .backends import Backend
-from .choice import Choice, choose
+from .choice import Choice, choose, choose_shortcut
 from .devices import profile_for
-from .kernel import Arrays, Kernel, Types
+from .kernel import Arrays, Kernel, Shortcut, Types
 from .sharding import can_map, left_to_compiler, on_each_shard
 
 
@@ -28,15 +28,21 @@ def _implement(
     platform: str, context: mlir.LoweringRuleContext, kernel: Kernel
 ) -> Callable[..., Arrays]:
     types = cast(Types, context.avals_in)
-    if can_map(types):
-        return on_each_shard(kernel.on_shard, kernel.signature(types), types)
+    results = cast(Types, context.avals_out)
+    device = profile_for(platform)
     partitioned = _compiler_partitions(context.module_context.axis_context)
-    choice = choose(kernel, types, profile_for(platform), partitioned)
+    if can_map(types) and not (isinstance(kernel, Shortcut) and kernel.problem(types) is None):
+        return on_each_shard(kernel.on_shard, kernel.signature(types), types)
+    if not isinstance(kernel, Shortcut):
+        choice = choose(kernel, types, device, partitioned)
+    elif shortcut := choose_shortcut(kernel, types, device, partitioned):
+        choice = shortcut
+    else:
+        return left_to_compiler(lambda *operands: list(kernel.long_way(*operands)), results)
     warn_if_cause_of(choice.reason)
     backend = _backend(
         choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked
     )
-    results = cast(Types, context.avals_out)
     return left_to_compiler(lambda *operands: list(kernel.compute(backend, operands)), results)
 
 

@@ -16,6 +16,7 @@ from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, Signature
 from ..tiling import Problem
 from ..tiling.reduction import LeavesProblem, ReductionProblem
+from .norm_grad import NormGrad, over, pull_back
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class L2Loss(_SumOfSquares):
         wide = numerics.sum_dtype(self.dtype, *(type_.dtype for type_ in types))
         cotangent = cotangents[0].astype(wide)
         return [
-            lax.mul(_over(axes, cotangent), x.astype(wide)).astype(x.dtype)
+            lax.mul(over(axes, cotangent), x.astype(wide)).astype(x.dtype)
             for x, axes in zip(residuals, self.axes, strict=True)
         ]
 
@@ -100,20 +101,11 @@ class Norm(_SumOfSquares):
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         total, scale, *operands = residuals
-        scale = lax.stop_gradient(scale)
-        # The inner `where` keeps every higher derivative finite at a norm of zero.
-        root = jnp.sqrt(jnp.where(total == 0, 1, total))
-        length = jnp.where(total == 0, 0, cotangents[0].astype(total.dtype))
-        for of_total in cotangents[1:2]:
-            length += of_total * root * (2 * scale)
-        factor, divisor = split_norm(root, scale)
-        length /= divisor
-
-        def pull_back(x: Array, axes: tuple[int, ...]) -> Array:
-            direction = lax.mul(x.astype(total.dtype), _over(axes, factor))
-            return lax.mul(_over(axes, length), direction).astype(x.dtype)
-
-        return list(map(pull_back, operands, self.axes))
+        if len(cotangents) > 1 or len(operands) > 1:
+            # XLA fuses the gradients of a tree's leaves into whatever takes them.
+            return pull_back(cotangents, total, scale, operands, self.axes)
+        cotangent = cotangents[0].astype(total.dtype)
+        return NormGrad(self.route, *self.axes).bind(cotangent, total, scale, *operands)
 
 
 @register
@@ -137,20 +129,3 @@ class ScaledNorm(Norm):
 
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return [*super()._from_sums(total, scale), total, scale]
-
-
-def split_norm(root: Array, scale: Array) -> tuple[Array, Array]:
-    """Writes `1 / norm`, which may be out of range, as `factor / divisor`.
-
-    The factor is a power of two that makes the divisor about 1, so `(x * factor) * (y / divisor)`
-    stays in range. It also takes no division for each element, which is slow to compile and run.
-    """
-    limits = jnp.finfo(root.dtype)
-    factor = lax.reduce_precision(1.5 * scale / lax.stop_gradient(root), limits.nexp, 0)
-    factor = jnp.clip(factor, limits.tiny, 1 / limits.tiny)
-    return factor, root * (factor / scale)
-
-
-def _over(axes: tuple[int, ...], reduced: Array) -> Array:
-    """Broadcastable against the operand. A scalar already is, which saves a step for each leaf."""
-    return jnp.expand_dims(reduced, axes) if reduced.ndim else reduced

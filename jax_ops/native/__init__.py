@@ -9,18 +9,22 @@ from ..tiling import Plan
 from . import library
 from .elementwise import gate
 from .pooling import pool, pool_grad
-from .reduction import sum_squares
+from .reduction import norm_grad, sum_squares
 from .scatter import count_ties, gather_ties, scatter
+from .unpooling import unpool, unpool_grad
 
 __all__ = [
     "count_ties",
     "gate",
     "gather_ties",
+    "norm_grad",
     "pool",
     "pool_grad",
     "refusal",
     "scatter",
     "sum_squares",
+    "unpool",
+    "unpool_grad",
 ]
 
 library.load()  # On import, so that a deserialised `jax.export` program finds its kernels.

@@ -18,7 +18,11 @@ MISSING = "the native library is not built: install jax-ops on a machine with a 
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 _CAP = "JAX_OPS_MAX_ISA"
-_KERNELS = ("gate", "sum_squares", "pool", "pool_grad", "scatter", "count_ties", "gather_ties")
+_KERNELS = (
+    *("gate", "sum_squares", "norm_grad"),
+    *("pool", "pool_grad", "unpool", "unpool_grad"),
+    *("scatter", "count_ties", "gather_ties"),
+)
 
 
 @cache

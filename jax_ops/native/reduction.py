@@ -1,4 +1,4 @@
-"""Calls `cpu/reduction.cc`."""
+"""Calls `cpu/reduction.cc` and `cpu/norm_grad.cc`."""
 
 from typing import get_args
 
@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from ..numerics import Finish
+from ..tiling.elementwise import ElementwisePlan
 from ..tiling.reduction import LeavesPlan, ReductionPlan
 from .library import call
 
@@ -35,3 +36,18 @@ def sum_squares(
         groups=plan.groups,
         finish=code,
     )
+
+
+def norm_grad(
+    cotangent: Array, total: Array, scale: Array, x: Array, *, plan: ElementwisePlan
+) -> Array:
+    (result,) = call(
+        "norm_grad",
+        [cotangent, total, scale, x],
+        [(x.shape, x.dtype)],
+        plan,
+        shape=(1, *plan.shape),
+        tile=(1, *plan.tile),
+        norm_shape=(1, *plan.operand_shapes[0]),
+    )
+    return result

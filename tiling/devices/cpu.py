@@ -18,6 +18,7 @@ CPU = Profile(
         {"flat", "broadcast", "direct", "grouped", "joined"}
         | {"planes", "aligned", "halo", "elements", "indices", "columns", "rows"}
     ),
+    shortcuts=True,
     cores=_usable_cores(),
     bytes_per_core=512 << 10,
     least_shares=4,  # Half of that takes about as long to stream as a thread takes to wake.

@@ -1,0 +1,118 @@
+// Max unpooling and its gradient. A tile owns some places of the unpooled array, and goes through
+// the whole argmax of its examples in order, which settles who the last writer is.
+#include "runtime/call.h"
+#include "runtime/memory.h"
+#include "runtime/tiling.h"
+
+namespace jax_ops {
+namespace {
+
+// One example's share of a tile. As unsigned, a place before `first` is far past `places`.
+struct Part {
+  int64_t writers, channels;
+  uint64_t volume, first, places;
+};
+
+// `out` is zeroed just ahead of the farthest write. A pool's argmax rises, so that is in the cache.
+template <class T, class Index>
+void write_in_order(const Part part, const T* y, const Index* argmax, T* out) {
+  constexpr uint64_t kElementsAhead = 4096;
+  uint64_t zeroed = 0;
+  auto zero_up_to = [&](uint64_t end) {
+    std::fill(out + zeroed * part.channels, out + end * part.channels, T{});
+    zeroed = end;
+  };
+  for (int64_t i = 0, channel = 0; i < part.writers * part.channels; ++i) {
+    uint64_t place = argmax[i] - part.first;
+    if (place >= zeroed && place < part.places) [[unlikely]] {
+      zero_up_to(std::min(place + 1 + kElementsAhead / part.channels, part.places));
+    }
+    if (place < zeroed) out[place * part.channels + channel] = y[i];
+    if (++channel == part.channels) channel = 0;
+  }
+  zero_up_to(part.places);
+}
+
+// Backwards, so the first to claim an element was the last to write it.
+template <class T, class Index>
+void read_for_last_writers(const Part part, const T* grad, const Index* argmax, T* out,
+                           uint8_t* claimed) {
+  std::fill_n(claimed, ceil_div(part.places * part.channels, 8), 0);
+  for (int64_t i = part.writers * part.channels - 1, channel = 0; i >= 0; --i) {
+    channel = (channel ? channel : part.channels) - 1;
+    uint64_t place = argmax[i] - part.first;
+    if (place < part.places) {
+      uint64_t element = place * part.channels + channel;
+      uint8_t bit = 1 << element % 8, byte = claimed[element / 8];
+      claimed[element / 8] = byte | bit;
+      const T choices[] = {grad[element], T{}};
+      out[i] = choices[(byte & bit) != 0];
+    } else if (!part.first && place >= part.volume) {
+      out[i] = T{};  // It wrote nowhere, and the first tile answers for that.
+    }
+  }
+}
+
+// The plan tiles the unpooled array, as (example, place, channel).
+struct Unpooling {
+  Tiling tiling;
+  int64_t volume, channels, writers;
+
+  Unpooling(const Call& call, bool backward) : tiling(call) {
+    require(call.operands.size() == 2 && call.results.size() == 1, "wrong number of buffers");
+    require(tiling.rank() == 3 && tiling.grid[2] == 1, "a tile must have all the channels");
+    volume = tiling.shape[1], channels = tiling.shape[2], writers = call.integer("writers");
+    const Array &values = call.operands[0], &argmax = call.operands[1], &out = call.results[0];
+    require((backward ? values : out).size == tiling.shape.product() &&
+                (backward ? out : values).size == argmax.size &&
+                argmax.size == checked_product(tiling.shape[0] * channels, writers),
+            "a buffer does not have the planned size");
+    require(values.dtype == out.dtype, "the buffers differ in dtype");
+    prefer_huge_pages(out);
+  }
+
+  // Calls visit(T{}, part, its argmax, its offset when pooled, and when unpooled, the worker).
+  template <class Visit>
+  void for_parts(const Call& call, const Workers& workers, Visit visit) const {
+    const Array& argmax = call.operands[1];
+    Floats::dispatch(call.results[0].dtype, [&]<class T>(T) {
+      Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
+        workers.run(tiling.tiles(), [&](int64_t tile, int64_t worker) {
+          Box box = tiling.box(tile);
+          Part part{writers, channels, uint64_t(volume), uint64_t(box.origin[1]),
+                    uint64_t(box.extent[1])};
+          for (auto [example, end] = along(box, 0); example < end; ++example) {
+            int64_t pooled = example * writers * channels;
+            visit(T{}, part, argmax.as<Index>() + pooled, pooled,
+                  (example * volume + box.origin[1]) * channels, worker);
+          }
+        });
+      });
+    });
+  }
+};
+
+}  // namespace
+
+void unpool(const Call& call) {
+  auto write = [&]<class T>(T, Part part, auto* argmax, int64_t pooled, int64_t unpooled, int64_t) {
+    write_in_order(part, call.operands[0].as<T>() + pooled, argmax,
+                   call.results[0].as<T>() + unpooled);
+  };
+  Unpooling(call, /*backward=*/false).for_parts(call, Workers(call), write);
+}
+
+void unpool_grad(const Call& call) {
+  Unpooling unpooling(call, /*backward=*/true);
+  Workers workers(call);
+  Scratch<uint8_t> claimed(workers.count(),
+                           ceil_div(unpooling.tiling.tile[1] * unpooling.channels, 8));
+  auto read = [&]<class T>(T, Part part, auto* argmax, int64_t pooled, int64_t unpooled,
+                           int64_t worker) {
+    read_for_last_writers(part, call.operands[0].as<T>() + unpooled, argmax,
+                          call.results[0].as<T>() + pooled, claimed[worker]);
+  };
+  unpooling.for_parts(call, workers, read);
+}
+
+}  // namespace jax_ops
