@@ -63,6 +63,7 @@ void pool_channels(const PoolArrays<T>& arrays, const T* example, const InputRow
   rows.for_each([&](int64_t row) JAX_OPS_INLINE {
     for (int64_t j = 0, place = row + taps.first; j < taps.count; ++j, place += dilation) {
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+        prefetch_stream(example + place * channels + channel(v));
         best[v].meet_next(load_floats(example + place * channels + channel(v)),
                           splat<IntVec, int32_t>(place));
       });

@@ -113,6 +113,8 @@ class PoolGrad : Pooling {
     alignas(kVectorBytes) uint32_t targets[kBlock];
     alignas(kVectorBytes) float values[kBlock];
     for_vectors<kFloatLanes>(count, [&](auto n, int i) JAX_OPS_INLINE {
+      prefetch_stream(grad_ + at + i);
+      prefetch_stream(argmax_ + at + i);
       store<n>(values + i, load_floats<n>(grad_ + at + i));
     });
     const Index* argmax = argmax_ + at;

@@ -87,6 +87,7 @@ class PoolAlongRows {
     rows.for_each([&](int64_t place) JAX_OPS_INLINE {
       const T* taps = first + place * channels_ + at;
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+        prefetch_stream(taps + v * N);
         best[v].meet_next(
             kMayOverhang ? load_floats_before(arrays_.x_end, taps) : load_floats(taps + v * N),
             splat<IntVec, int32_t>(place));

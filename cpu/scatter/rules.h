@@ -33,7 +33,7 @@ struct Extreme {
     return merged(load<n>(out + at), load<n>(updates + from));
   }
   JAX_OPS_INLINE T* target(int64_t at, int64_t) const { return out + at; }
-  JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch_scattered(out + at); }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(out + at); }
 };
 
 template <class T>
@@ -55,8 +55,8 @@ struct CountTies {
   }
   JAX_OPS_INLINE Out* target(int64_t at, int64_t) const { return out + at; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const {
-    prefetch_scattered(out + at);
-    prefetch_scattered(result + at);
+    prefetch(out + at);
+    prefetch(result + at);
   }
 };
 
@@ -74,8 +74,8 @@ struct GatherTies {
   }
   JAX_OPS_INLINE T* target(int64_t, int64_t from) const { return out + from; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const {
-    prefetch_scattered(share + at);
-    prefetch_scattered(result + at);
+    prefetch(share + at);
+    prefetch(result + at);
   }
 };
 
@@ -99,7 +99,7 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
     int64_t at = hits.rows[i] * width, from = hits.updates[i] * width;
     auto next = [&](int64_t column) JAX_OPS_INLINE {
       rule.prefetch_row(hits.rows[i + ahead] * width + column);
-      if (kWide) prefetch_scattered(rule.updates + hits.updates[i + ahead] * width + column);
+      if (kWide) prefetch(rule.updates + hits.updates[i + ahead] * width + column);
       return rule.template next<n>(at + column, from + column);
     };
     // The last vector may overlap the one before, so it is read before that is written.

@@ -79,15 +79,15 @@ JAX_OPS_INLINE inline void store(T* to, Vec<T, N> vector) {
   }
 }
 
-// For a loop that reads in order but computes too much for the core to run far ahead by itself.
-JAX_OPS_INLINE inline void prefetch_stream(const void* at) {
-  constexpr uintptr_t kBytesAhead = 2048;
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kBytesAhead));
+// Into the L2 cache, which can wait for several times as many lines as the L1 can.
+JAX_OPS_INLINE inline void prefetch(const void* at) {
+  __builtin_prefetch(at, /*rw=*/0, /*locality=*/2);
 }
 
-// Into the L2 cache, which can wait for several times as many lines as the L1 can.
-JAX_OPS_INLINE inline void prefetch_scattered(const void* at) {
-  __builtin_prefetch(at, /*rw=*/0, /*locality=*/2);
+// For a loop that reads in order but computes too much for the core to run far ahead by itself.
+JAX_OPS_INLINE inline void prefetch_stream(const void* at) {
+  constexpr uintptr_t kBytesAhead = 8192;
+  prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kBytesAhead));
 }
 
 template <int N>
