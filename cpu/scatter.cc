@@ -1,9 +1,9 @@
-// Scatter max and min, and the two kernels of their gradient. `tiling.scatter.ScatterPlan`
+// Scatter max and min, and the kernels of their gradient. `tiling.scatter.ScatterPlan`
 // describes the strategies. None needs atomics, and all give the same bits on every run.
 #include <optional>
 
 #include "scatter/bins.h"
-#include "scatter/rules.h"
+#include "scatter/runs.h"
 
 namespace jax_ops {
 namespace {
@@ -55,10 +55,11 @@ struct Steps {
   std::function<void(void* out, Range elements)> start;
   std::function<void(void* out, Hits& hits, Range columns)> apply;
   std::function<void(void* out, const void* copy, Range elements)> merge;
+  std::function<void(Range elements)> finish = {};  // If any, once all their updates are in.
 };
 
 template <class Rule>
-Steps steps_of(Rule rule, int64_t width) {
+Steps steps_of(Rule rule, int64_t width, void (*apply)(Rule, Hits&, int64_t, Range)) {
   using Out = typename Rule::Out;
   return {[](void* out, Range elements) {
             std::fill_n(static_cast<Out*>(out) + elements.begin, elements.size(), Rule::kStart);
@@ -69,11 +70,8 @@ Steps steps_of(Rule rule, int64_t width) {
             apply(redirected, hits, width, columns);
           },
           [](void* out, const void* copy, Range elements) {
-            Out* to = static_cast<Out*>(out) + elements.begin;
-            const Out* from = static_cast<const Out*>(copy) + elements.begin;
-            for_vectors<kLanes<Out>>(elements.size(), [&](auto n, int64_t i) JAX_OPS_INLINE {
-              store<n>(to + i, Rule::merged(load<n>(to + i), load<n>(from + i)));
-            });
+            merge<Rule>(static_cast<Out*>(out) + elements.begin,
+                        static_cast<const Out*>(copy) + elements.begin, elements.size());
           }};
 }
 
@@ -86,17 +84,19 @@ void in_pieces(const Workers& workers, const Array& array, const std::function<v
 }
 
 void by_rows(const Call& call, const Scatter& s, const Steps& steps, const Array& out, bool fresh) {
-  int64_t owners = call.integer("cores"), chunk = call.integer("chunk");
-  require(s.tiling.grid[1] == 1 && owners <= s.tiling.tiles(), "each core must own whole rows");
+  int64_t owners = call.integer("owners"), chunk = call.integer("chunk");
+  require(s.tiling.grid[1] == 1 && 1 <= owners && owners <= s.tiling.tiles(), "each task must own whole rows");
   std::optional<Bins> bins;
   if (chunk) bins.emplace(s.indices, s.tiling.tile[0], owners, chunk, s.workers);
   s.workers.run(owners, [&](int64_t owner, int64_t) {
     Range tiles = share(s.tiling.tiles(), owners, owner);
     Range rows{s.range(tiles.begin, 0).begin, s.range(tiles.end - 1, 0).end};
-    if (fresh) steps.start(out.data, {rows.begin * s.width, rows.end * s.width});
+    Range elements{rows.begin * s.width, rows.end * s.width};
+    if (fresh) steps.start(out.data, elements);
     auto apply = [&](Hits& hits, auto...) { steps.apply(out.data, hits, {0, s.width}); };
     bins ? bins->for_hits(owner, apply)
          : s.indices.for_hits(s.indices.updates_for(rows), rows, apply);
+    if (steps.finish) steps.finish(elements);
   });
 }
 
@@ -138,6 +138,14 @@ void run(const Call& call, const Scatter& s, const Steps& steps, bool fresh) {
   if (s.strategy == kByRows) return by_rows(call, s, steps, out, fresh);
   if (fresh) in_pieces(s.workers, out, [&](Range elements) { steps.start(out.data, elements); });
   s.strategy == kByColumns ? by_columns(s, steps, out) : by_updates(call, s, steps, out);
+  if (steps.finish) in_pieces(s.workers, out, steps.finish);
+}
+
+Steps counting_steps(const Call& call, int64_t width) {
+  const Array &result = call.operands.end()[-3], &updates = call.operands.back();
+  return Floats::dispatch(result.dtype, [&]<class T>(T) {
+    return steps_of(CountTies<T>{nullptr, result.as<T>(), updates.as<T>()}, width, apply);
+  });
 }
 
 }  // namespace
@@ -151,8 +159,8 @@ void scatter(const Call& call) {
   bool is_max = call.integer("is_max");
   Steps steps = Numbers::dispatch(out.dtype, [&]<class T>(T) {
     const T* updates = call.operands.back().as<T>();
-    return is_max ? steps_of(Extreme<T, true>{nullptr, updates}, s.width)
-                  : steps_of(Extreme<T, false>{nullptr, updates}, s.width);
+    return is_max ? steps_of(Extreme<T, true>{nullptr, updates}, s.width, apply_folding_runs)
+                  : steps_of(Extreme<T, false>{nullptr, updates}, s.width, apply_folding_runs);
   });
   run(call, s, steps, fresh);
 }
@@ -160,10 +168,23 @@ void scatter(const Call& call) {
 void count_ties(const Call& call) {
   Scatter s(call, 3);
   require(call.results[0].dtype == kDType<int32_t>, "ties are counted in int32");
-  const Array &result = call.operands[0], &updates = call.operands[2];
-  Steps steps = Floats::dispatch(result.dtype, [&]<class T>(T) {
-    return steps_of(CountTies<T>{nullptr, result.as<T>(), updates.as<T>()}, s.width);
-  });
+  run(call, s, counting_steps(call, s.width), /*fresh=*/true);
+}
+
+// Of (cotangent, [ref], result, indices, updates). The shares take the place of the counts.
+void share_ties(const Call& call) {
+  bool with_ref = call.operands.size() == 5;
+  Scatter s(call, with_ref ? 5 : 4);
+  const Array& out = call.results[0];
+  require(out.dtype == kDType<float> && call.operands[0].dtype == out.dtype,
+          "shares must be float32");
+  Steps steps = counting_steps(call, s.width);
+  steps.finish = [&](Range elements) {
+    auto first = [&](const Array& array) { return array.as<float>() + elements.begin; };
+    divide_among_ties(first(out), first(call.operands[0]),
+                      with_ref ? first(call.operands[1]) : nullptr, first(call.operands.end()[-3]),
+                      elements.size());
+  };
   run(call, s, steps, /*fresh=*/true);
 }
 

@@ -122,7 +122,9 @@ class PoolProblem:
         for strategy in possible:
             tiler = self._tile(strategy, profile, cores)
             enough = tiler.tiles >= profile.tiles_for(cores)
-            if tiler.fits and (enough or strategy in (forced, "halo", "gather")):
+            # A cache writes a run of places much faster than some channels of each.
+            strided = self.backward and not profile.staged and tiler.tile[4] < self.channels
+            if tiler.fits and ((enough and not strided) or strategy in (forced, "halo", "gather")):
                 break
         return strategy, tiler
 

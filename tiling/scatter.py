@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from .plan import Plan, idle_plan, taker_of
-from .profile import Profile, Shape, ceil_div
+from .profile import Profile, Shape, ceil_div, round_up
 from .tiler import Tiler
 
 _NARROW_ROW_BYTES = 128
@@ -16,6 +16,9 @@ _MOST_CHUNK = 1 << 16
 _MOST_READERS = 4
 _TILES_PER_OWNER = 32
 _COPY_PER_SCRATCH = 8
+_RUN_PER_SCRATCH = 4
+_CACHED_RUNS = 16
+_MOST_OWNERS = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +28,14 @@ class ScatterPlan(Plan):
     - "elements" and "indices": the cores share out the updates, narrow and wide. Two of them may
       meet at a row, so a device either sorts the updates first or gives each core a copy of ref.
     - "columns": the cores share out the columns, and each applies every update.
-    - "rows": each core owns a run of rows. A few cores each pick theirs out of the indices; for
+    - "rows": each task owns a run of rows. A few owners each pick theirs out of the indices; for
       more, the updates are first binned by owner.
     - "gather": nothing is scattered; each update reads its row.
     """
 
     problem: "ScatterProblem"
+    owners: int = 0
+    """For "rows": one for each core, or more, so that the rows of each stay in the cache."""
     chunk: int = 0
     """How many updates are binned at a time; 0 if none are."""
     copies: int = 0
@@ -43,7 +48,7 @@ class ScatterPlan(Plan):
         if self.strategy == "columns":
             return self.grid[1]
         if self.strategy == "rows":
-            return self.cores
+            return self.owners
         return self.copies + 1 if self.copies else self.tiles
 
     def task_of(self, position: Shape) -> int:
@@ -153,15 +158,25 @@ class ScatterProblem:
             chain=profile.chain,
         )
 
+    def _owners(self, profile: Profile, cores: int) -> int:
+        """Binning pays if it turns misses into hits, and is cheap beside updates of wide rows."""
+        runs = self.ref_bytes // (_RUN_PER_SCRATCH * profile.scratch_bytes)
+        wide = self.width * self.itemsize >= _NARROW_ROW_BYTES
+        if wide and self.count >= self.rows and runs > _CACHED_RUNS:
+            return round_up(min(runs, _MOST_OWNERS), cores)
+        return cores
+
     def _plan_rows(self, profile: Profile, cores: int) -> Plan:
+        owners = self._owners(profile, cores)
         # A power of two, so that finding a row's tile is a shift.
-        tile_rows = 1 << max(1, self.rows // (cores * _TILES_PER_OWNER)).bit_length() - 1
-        cores = min(cores, ceil_div(self.rows, tile_rows))
+        tile_rows = 1 << max(1, self.rows // (owners * _TILES_PER_OWNER)).bit_length() - 1
+        owners = min(owners, ceil_div(self.rows, tile_rows))
+        cores = min(cores, owners)
         chunk = workspace_bytes = 0
-        if cores > _MOST_READERS * self.batch:
+        if owners > _MOST_READERS * self.batch:
             chunk = ceil_div(self.count, profile.tiles_for(cores))
             chunk = max(1, min(chunk, profile.scratch_bytes // _BIN_ENTRY_BYTES, _MOST_CHUNK))
-            bin_starts = prod((ceil_div(self.count, chunk), cores + 2, 4))
+            bin_starts = prod((ceil_div(self.count, chunk), owners + 2, 4))
             workspace_bytes = self.count * _BIN_ENTRY_BYTES + bin_starts
         return ScatterPlan(
             device=profile.name,
@@ -173,5 +188,6 @@ class ScatterProblem:
             scratch_bytes=chunk * _BIN_ENTRY_BYTES,
             workspace_bytes=workspace_bytes,
             problem=self,
+            owners=owners,
             chunk=chunk,
         )

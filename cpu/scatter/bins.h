@@ -1,4 +1,4 @@
-// Sorts a scatter's hits by the task that owns their row, so that many cores need not each read
+// Sorts a scatter's hits by the task that owns their row, so that many tasks need not each read
 // all the indices. Each chunk of updates is sorted by itself, by counting.
 #pragma once
 

@@ -60,6 +60,17 @@ struct CountTies {
   }
 };
 
+// `shares` comes holding int32 counts. If there is a `ref`, it ties too where it equals the result.
+inline void divide_among_ties(float* shares, const float* cotangent, const float* ref,
+                              const float* result, int64_t length) {
+  for_vectors<kFloatLanes>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+    auto ties = (Vec<int32_t, n>)load<n>(shares + i);
+    if (ref) ties = load<n>(ref + i) == load<n>(result + i) ? ties + 1 : ties;
+    auto divisor = __builtin_convertvector(ties < 1 ? 1 : ties, Vec<float, n>);
+    store<n>(shares + i, load<n>(cotangent + i) / divisor);
+  });
+}
+
 template <class T>
 struct GatherTies {
   using Out = T;
@@ -79,6 +90,14 @@ struct GatherTies {
   }
 };
 
+template <class Rule, class Out = typename Rule::Out>
+void merge(Out* to, const Out* from, int64_t length) {
+  for_vectors<kLanes<Out>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+    prefetch_stream(from + i);
+    store<n>(to + i, Rule::merged(load<n>(to + i), load<n>(from + i)));
+  });
+}
+
 // Applies a rule to some columns of each hit, in the widest vectors that they fill. Rows are
 // scattered, so it fetches those of a later hit as it goes.
 template <class Rule, int n = kLanes<typename Rule::Out>>
@@ -89,9 +108,9 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
   constexpr bool kWide = n == kLanes<typename Rule::Out>;
   const int count = hits.count;
   const int64_t last = columns.end - n;
-  const int ahead =
-      std::clamp<int64_t>(4096 / (columns.size() * sizeof(*rule.updates)),
-                          1, Hits::kMostAhead);
+  constexpr int64_t kBytesAhead = 4096;
+  const int ahead = std::clamp<int64_t>(kBytesAhead / (columns.size() * sizeof(*rule.updates)), 1,
+                                        Hits::kMostAhead);
   std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
   std::fill_n(hits.updates + count, Hits::kMostAhead, 0);
 

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from .. import numerics
 from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Kernel, Types
+from ..core.kernel import Arrays, Cotangents, Kernel, Shortcut, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, Signature, numbered
@@ -129,11 +129,10 @@ class Scatter(_Indexed):
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         result, ref, indices, updates = map(lax.stop_gradient, residuals)
-        (ties,) = CountTies(self.route, self.update_rank).bind(result, indices, updates)
-        if self.ref_is_data:
-            ties += (ref == result).astype(ties.dtype)
-        wide = numerics.sum_dtype(ref.dtype)
-        share = (cotangents[0].astype(wide) / jnp.maximum(ties, 1).astype(wide)).astype(ref.dtype)
+        rivals = [ref] if self.ref_is_data else []
+        (share,) = ShareTies(self.route, self.update_rank).bind(
+            cotangents[0], *rivals, result, indices, updates
+        )
         (of_updates,) = GatherTies(self.route, self.update_rank).bind(
             share, result, indices, updates
         )
@@ -166,6 +165,50 @@ class CountTies(_Indexed):
 
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
         return [backend.count_ties(*operands, batch_rank=self._batch_rank(operands))]
+
+
+@register
+@dataclass(frozen=True)
+class ShareTies(_Indexed, Shortcut):
+    """Of (cotangent, [ref], result, indices, updates). The cotangent over the number of ties.
+
+    If ref is given, it ties too where it equals the result.
+    """
+
+    name = "scatter_nd_share_ties"
+    linear = True
+
+    def signature(self, types: Types) -> Signature:
+        ref, indices, updates = self._like(types)
+        return Signature([*[ref.labels] * (len(types) - 2), indices, updates.labels], [ref])
+
+    def problem(self, types: Types) -> ScatterProblem | None:
+        # The kernel counts in the result's memory, which a half is too narrow for.
+        return self._problem(types, result_itemsize=4) if types[0].dtype == np.float32 else None
+
+    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+        return [backend.share_ties(*operands, batch_rank=self._batch_rank(operands))]
+
+    def long_way(self, *operands: Array) -> Arrays:
+        return self._shared(CountTies(self.route, self.update_rank).bind(*operands[-3:]), operands)
+
+    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
+        labels = self._labels(shards)
+        if not splitting(splits, labels.rows + labels.updates):
+            return self.bind(*shards)
+        count = CountTies(self.route, self.update_rank)
+        return self._shared(count.on_shard(splits, shards[-3:]), shards)
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        return [*self.bind(*cotangents, *residuals), *[None] * len(residuals)]
+
+    @staticmethod
+    def _shared(counted: Arrays, operands: Arrays) -> Arrays:
+        (ties,), (cotangent, *rivals, result, _, _) = counted, operands
+        for ref in rivals:
+            ties += (ref == result).astype(ties.dtype)
+        wide = numerics.sum_dtype(result.dtype)
+        return [(cotangent.astype(wide) / jnp.maximum(ties, 1).astype(wide)).astype(result.dtype)]
 
 
 @register

@@ -10,7 +10,7 @@ from . import library
 from .elementwise import gate
 from .pooling import pool, pool_grad
 from .reduction import norm_grad, sum_squares
-from .scatter import count_ties, gather_ties, scatter
+from .scatter import count_ties, gather_ties, scatter, share_ties
 from .unpooling import unpool, unpool_grad
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "pool_grad",
     "refusal",
     "scatter",
+    "share_ties",
     "sum_squares",
     "unpool",
     "unpool_grad",

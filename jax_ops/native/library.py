@@ -21,7 +21,7 @@ _CAP = "JAX_OPS_MAX_ISA"
 _KERNELS = (
     *("gate", "sum_squares", "norm_grad"),
     *("pool", "pool_grad", "unpool", "unpool_grad"),
-    *("scatter", "count_ties", "gather_ties"),
+    *("scatter", "count_ties", "share_ties", "gather_ties"),
 )
 
 

@@ -30,6 +30,12 @@ def count_ties(
     return call("count_ties", operands, [counts], plan, **attributes)[0]
 
 
+def share_ties(*operands: Array, batch_rank: int, plan: ScatterPlan) -> Array:
+    *_, result, indices, _ = operands
+    attributes = _attributes(result, indices, batch_rank, plan)
+    return call("share_ties", operands, [(result.shape, result.dtype)], plan, **attributes)[0]
+
+
 def gather_ties(
     share: Array,
     result: Array,
@@ -49,6 +55,7 @@ def _attributes(ref: Array, indices: Array, batch_rank: int, plan: ScatterPlan) 
         "batch": prod(ref.shape[:batch_rank]),
         "bounds": ref.shape[batch_rank : batch_rank + indices.shape[-1]],
         "strategy": _STRATEGIES[plan.strategy],
+        "owners": plan.owners,
         "chunk": plan.chunk,
         "copies": plan.copies,
     }
