@@ -1,15 +1,17 @@
 """Whole training steps of the examples, beside the same networks in plain JAX."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from examples import plain_jax, point_cloud
 from examples.mri import network as mri
-from examples.training import Model, State, initial_state, train_step, using
+from examples.training import Layer, Model, State, initial_state, train_step, using
 
 from ..case import Contest
 from ..data import normal
@@ -18,11 +20,18 @@ _TOLERANCE = 1e-3
 """A gradient is a long sum, and a rounding error can tip a relu or change a pool's winner."""
 
 
-def mri_step() -> Contest:
+def convolve_in_3d(layer: Layer, x: Array) -> Array:
+    layouts = ("NDHWC", "DHWIO", "NDHWC")
+    y = lax.conv_general_dilated(x, layer.weights, (1, 1, 1), "SAME", dimension_numbers=layouts)
+    return y + layer.bias
+
+
+def mri_step(convolve: Callable[[Layer, Array], Array] = mri.convolve) -> Contest:
     """On random patches: the time does not depend on what they show."""
     random, shape = np.random.default_rng(0), (mri.BATCH, *(mri.PATCH,) * 3)
     labels = random.integers(mri.CLASSES, size=shape)
-    return _step(mri.network, initial_state(mri.LAYER_SHAPES, random), normal(shape), labels)
+    network = partial(mri.network, convolve=convolve)
+    return _step(network, initial_state(mri.LAYER_SHAPES, random), normal(shape), labels)
 
 
 def point_cloud_step() -> Contest:
