@@ -44,9 +44,8 @@ void weigh_block(Norms norms, bool by_row, Rows<const T> x, Rows<T> out, int64_t
   int count = by_row ? rows : length;
   find_weights(norms, count, weights);
   if (are_in_range(norms, count, weights)) [[likely]] {
-    auto multiply = [](auto n, auto weight, auto value, T* to) JAX_OPS_INLINE {
-      store_floats<n>(to, weight * to_floats<T, n>(value));
-    };
+    auto multiply = [](auto n, auto weight, auto value, T* to)
+                        JAX_OPS_INLINE { store_floats<n>(to, weight * to_floats<T, n>(value)); };
     return map_rows(Rows<const float>{weights, by_row, by_row}, x, out, rows, length, multiply);
   }
   double exact[kMostWeights];
@@ -97,9 +96,9 @@ void norm_grad(const Call& call) {
       Box box = tiling.box(tile);
       int64_t first_norm = box.origin.dot(norm_strides), origin = box.origin.dot(strides);
       auto plane = [&](int64_t norm_at, int64_t at) {
-        weigh_plane<T>(norms.from(first_norm + norm_at), by_row, {x.as<T>() + origin + at, strides[row]},
-                       {out.as<T>() + origin + at, strides[row]}, box.extent[row],
-                       box.extent[column]);
+        weigh_plane<T>(
+            norms.from(first_norm + norm_at), by_row, {x.as<T>() + origin + at, strides[row]},
+            {out.as<T>() + origin + at, strides[row]}, box.extent[row], box.extent[column]);
       };
       walk(box.extent, row, plane, norm_strides, strides);
     });

@@ -85,7 +85,8 @@ void in_pieces(const Workers& workers, const Array& array, const std::function<v
 
 void by_rows(const Call& call, const Scatter& s, const Steps& steps, const Array& out, bool fresh) {
   int64_t owners = call.integer("owners"), chunk = call.integer("chunk");
-  require(s.tiling.grid[1] == 1 && 1 <= owners && owners <= s.tiling.tiles(), "each task must own whole rows");
+  require(s.tiling.grid[1] == 1 && 1 <= owners && owners <= s.tiling.tiles(),
+          "each task must own whole rows");
   std::optional<Bins> bins;
   if (chunk) bins.emplace(s.indices, s.tiling.tile[0], owners, chunk, s.workers);
   s.workers.run(owners, [&](int64_t owner, int64_t) {

@@ -24,7 +24,7 @@ class Profile:
     strategies: frozenset[str]
     """The strategies that those kernels implement."""
     shortcuts: bool = False
-    """Whether they include those for unpooling and the norm's gradient."""
+    """Whether they include the optional ones: unpooling, `norm_grad` and `share_ties`."""
 
     cores: int
     bytes_per_core: int

@@ -33,7 +33,9 @@ class UnpoolProblem:
         shape = (self.batch, self.places, self.channels)
         example_bytes = (self.places + 2 * self.writers) * self.channels * self.itemsize
         cores = profile.cores_for(self.batch * example_bytes)
-        owners = self._owners(cores)
+        owners = (
+            1 if strategy == "volumes" else max(self._owners(cores), 1 + (strategy == "places"))
+        )
         most_examples = min(
             profile.scratch_bytes // example_bytes, self.batch // profile.tiles_for(cores)
         )

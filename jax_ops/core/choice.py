@@ -1,6 +1,6 @@
 """Chooses the implementation of a kernel call. Lowering and `explain` both ask here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 
@@ -27,16 +27,32 @@ def choose(
     kernel: Kernel, types: Types, device: Profile | str, partitioned: bool = False
 ) -> Choice:
     """`device` is a profile, or the reason why the device has none."""
+    choice = _choose(kernel, types, device, partitioned)
+    if (named := kernel.route.implementation) and choice.reason:
+        raise NotImplementedError(
+            f"{kernel.name}: implementation={named!r} can't serve this call: {choice.reason}"
+        )
+    return choice
+
+
+def choose_shortcut(
+    kernel: Shortcut, types: Types, device: Profile | str, partitioned: bool = False
+) -> Choice | None:
+    """None for the long way, whose kernels make their own choices and raise their own errors."""
+    profile = kernel.route.profile or device
+    if isinstance(profile, str) or not profile.shortcuts or kernel.route.implementation == "pallas":
+        return None
+    choice = _choose(kernel, types, device, partitioned)
+    return choice if choice.backend != "xla" and choice.plan and choice.plan.tiles else None
+
+
+def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bool) -> Choice:
     named = kernel.route.implementation
     problem = kernel.problem(types)
     if named == "xla" or problem is None:
         return Choice(kernel.name, "xla", None, None)
 
     def fall_back(reason: str, plan: Plan | None = None) -> Choice:
-        if named:
-            raise NotImplementedError(
-                f"{kernel.name}: implementation={named!r} can't serve this call: {reason}"
-            )
         return Choice(kernel.name, "xla", reason, plan)
 
     profile = kernel.route.profile or device
@@ -62,17 +78,3 @@ def choose(
         return fall_back(reason)
     implementation: Name = "native" if profile.backend == "native" else "pallas"
     return Choice(kernel.name, implementation, None, plan, profile.backend)
-
-
-def choose_shortcut(
-    kernel: Shortcut, types: Types, device: Profile | str, partitioned: bool = False
-) -> Choice | None:
-    """None for the long way, whose kernels make their own choices and raise their own errors."""
-    route = kernel.route
-    profile = route.profile or device
-    if isinstance(profile, str) or not profile.shortcuts or route.implementation == "pallas":
-        return None
-    if route.implementation == "native":
-        kernel = replace(kernel, route=replace(route, implementation=None))
-    choice = choose(kernel, types, device, partitioned)
-    return choice if choice.backend != "xla" and choice.plan and choice.plan.tiles else None

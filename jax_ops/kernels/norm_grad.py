@@ -89,7 +89,11 @@ class NormSlope(_NormDerivative):
 
 
 def pull_back(
-    cotangents: Arrays, total: Array, scale: Array, operands: Arrays, axes: Sequence[tuple[int, ...]]
+    cotangents: Arrays,
+    total: Array,
+    scale: Array,
+    operands: Arrays,
+    axes: Sequence[tuple[int, ...]],
 ) -> Arrays:
     """In plain JAX. The cotangents are of the norms, and perhaps also of the totals."""
     root, scale = _root(total), lax.stop_gradient(scale)

@@ -14,7 +14,7 @@ pytestmark = [only("native"), pytest.mark.quick]
 _F32, _I32 = np.dtype("float32"), np.dtype("int32")
 _UNIT, _PAIRS = (1, 1, 1, 1, 0, 1), (4, 2, 2, 2, 0, 1)
 _WINDOWS = {"depth": _UNIT, "height": _UNIT, "width": _PAIRS}
-_SCATTER = {"batch": 1, "bounds": (3,), "strategy": 0, "chunk": 0, "copies": 0}
+_SCATTER = {"batch": 1, "bounds": (3,), "strategy": 0, "owners": 0, "chunk": 0, "copies": 0}
 _ROWS, _UPDATES = np.array([[2], [0]], _I32), np.array([[1, 2], [3, 4]], _F32)
 _RESULT = np.array([[3, 9], [9, 9], [9, 2]], _F32)
 
@@ -30,6 +30,11 @@ _CALLS = {
         {"shape": (2, 2), "last_reduced": 1, "groups": 1, "finish": 1},
         np.array([5, 13], _F32),
     ),
+    "norm_grad": (
+        [*np.array([[8, 5], [16, 0], [1, 1]], _F32), np.array([[0, -4], [0, 0]], _F32)],
+        {"shape": (2, 2), "norm_shape": (2, 1)},
+        np.array([[0, -8], [0, 0]], _F32),
+    ),
     "pool": (
         [np.array([1, 2, 4, 3], _F32)],
         {"shape": (1, 1, 1, 2, 1), **_WINDOWS},
@@ -40,6 +45,16 @@ _CALLS = {
         {"shape": (1, 1, 1, 4, 1), **_WINDOWS},
         np.array([0, 5, 6, 0], _F32),
     ),
+    "unpool": (
+        [np.array([5, 6, 7], _F32), np.array([2, 2, 0], _I32)],
+        {"shape": (1, 4, 1), "writers": 3},
+        np.array([7, 0, 6, 0], _F32),
+    ),
+    "unpool_grad": (
+        [np.array([1, 2, 3, 4], _F32), np.array([2, 2, 0], _I32)],
+        {"shape": (1, 4, 1), "writers": 3},
+        np.array([0, 3, 1], _F32),
+    ),
     "scatter": (
         [_ROWS, _UPDATES],
         {"shape": (2, 2), "is_max": 1, **_SCATTER},
@@ -47,8 +62,13 @@ _CALLS = {
     ),
     "count_ties": (
         [_RESULT, _ROWS, _UPDATES],
-        {**_SCATTER, "shape": (3, 2), "tile": (1, 2), "strategy": 2, "chunk": 1, "cores": 2},
+        {**_SCATTER, "shape": (3, 2), "tile": (1, 2), "strategy": 2, "chunk": 1, "owners": 2},
         np.array([[1, 0], [0, 0], [0, 1]], _I32),
+    ),
+    "share_ties": (
+        [np.full((3, 2), 6, _F32), _RESULT, _RESULT, _ROWS, _UPDATES],
+        {"shape": (2, 2), **_SCATTER},
+        np.array([[3, 6], [6, 6], [6, 3]], _F32),
     ),
     "gather_ties": (
         [_RESULT + 10, _RESULT, _ROWS, _UPDATES],
@@ -111,6 +131,11 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("sum_squares", {"groups": 2}),
         ("sum_squares", {"finish": 2}),
         ("sum_squares", {"finish": 3}),
+        ("norm_grad", {"norm_shape": (1, 1)}),
+        ("norm_grad", {"shape": (1, 4), "tile": (1, 4), "norm_shape": (1, 2)}),
+        ("unpool", {"writers": 4}),
+        ("unpool_grad", {"writers": -3}),
+        ("unpool", {"shape": (1, 2, 2), "tile": (1, 2, 1)}),
         ("pool", {"width": (4, 2, 2, 0, 0, 1)}),
         ("pool", {"width": (4, 2, 2, 2, -1, 1)}),
         ("pool", {"width": (4, 2, 2**62, 2, 0, 2**62)}),
@@ -123,9 +148,10 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("scatter", {"strategy": 3}),
         ("scatter", {"operands": [_RESULT, _ROWS, _UPDATES]}),  # Not in place.
         ("count_ties", {"chunk": 2**16 + 1}),
-        ("count_ties", {"tile": (3, 2), "cores": 1}),
+        ("count_ties", {"tile": (3, 2), "owners": 1}),
         ("count_ties", {"tile": (1, 1)}),
-        ("count_ties", {"cores": 4}),
+        ("count_ties", {"owners": 4}),
+        ("count_ties", {"owners": 0}),
         ("gather_ties", {"strategy": 1}),
     ],
 )

@@ -25,7 +25,9 @@ def every_kernel(strategies=(None, "indices")):
         pooled = jax_ops.max_pool3d(jax_ops.relu(x, **on)[None], 3, 2, 1, **on)
         scattered = jax_ops.scatter_nd_max(x[0], rows, x.reshape(len(rows), -1), **on)
         norms = jax_ops.euclidean_norm(x, 0, **on)
-        return jax_ops.tree_l2_loss([pooled, scattered, norms], **on), (pooled, scattered, norms)
+        unpooled = jax_ops.max_unpool1d(x[0], rows.reshape(x[0].shape), 2, data_format="NWC", **on)
+        results = [pooled, scattered, norms, unpooled]
+        return jax_ops.tree_l2_loss(results, **on), results
 
     step = jax.value_and_grad(loss, has_aux=True)
     return jax.jit(lambda x, rows: [step(x, rows, route) for route in routes])

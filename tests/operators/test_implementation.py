@@ -80,7 +80,8 @@ def test_the_default_is_the_platforms_kernel(call):
 
 @only("native")
 @pytest.mark.parametrize(
-    ("name", "kernels"), [("threshold", 2), ("max_pool2d", 2), ("scatter_nd_max", 3)]
+    ("name", "kernels"),
+    [("threshold", 2), ("euclidean_norm", 2), ("max_pool2d", 2), ("scatter_nd_max", 3)],
 )
 def test_the_backward_kernels_are_in_the_compiled_program(backend, name, kernels):
     function, arrays = CALLS[name].of_arrays(implementation=backend.route)

@@ -14,7 +14,7 @@ _SHARES = {
     "pooling": 2,
     "scatter": 1,
     "trees": 0.25,
-    "unpooling": 0.2,
+    "unpooling": 0.5,
     "segments": 0.25,
 }
 # The native calls compile fastest, and have the most special paths.

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_ops import euclidean_norm, l2_loss
+from jax_ops import euclidean_norm, explain, l2_loss
 from tests.support import FLOATS, assert_close, assert_same, only
 
 from .cases import L2Loss, Norm, check
@@ -124,3 +124,26 @@ def test_a_long_sum_of_equal_terms_does_not_drift(backend, dtype):
     squares = float(x[0, 0]) ** 2 * 2**21
     assert_close([columns, rows], np.full((2, 3), squares**0.5), dtype)
     assert_close(loss, [1.5 * squares], dtype)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_gradient_is_in_range_though_cotangent_over_norm_is_not(backend, axis):
+    units = np.float32([1e-30, 1e30, 1, 1e-37, 6e37])
+    cotangent = np.float32([1e30, 1e-30, 2, 3e37, 1e-5])
+    x = np.stack([3 * units, -4 * units], axis)
+
+    def pull_back(x):
+        norm = partial(euclidean_norm, axis=axis, implementation=backend.route)
+        return jax.vjp(norm, x)[1](cotangent)[0]
+
+    expected = np.stack([0.6 * cotangent, -0.8 * cotangent], axis)
+    assert_close(jax.jit(pull_back)(x), expected, "float32")
+
+
+@only("native")
+@pytest.mark.parametrize(("rows", "kernels"), [(2**13 - 1, 1), (2**13, 2)])
+def test_by_default_only_a_large_gradient_takes_a_kernel(backend, rows, kernels):
+    gradient = jax.grad(lambda x: euclidean_norm(x, 1).sum())
+    x = jax.ShapeDtypeStruct((rows, 2**10), np.float32)
+    names = [entry.operator for entry in explain(gradient, x, device="cpu")]
+    assert names == ["euclidean_norm", "euclidean_norm_grad"][:kernels]

@@ -61,6 +61,28 @@ def test_reductions(backend):
 
 
 @native
+@pytest.mark.parametrize("axis", [0, 1])
+def test_gradient_of_the_norm(backend, axis):
+    x = filled((ROWS, WIDTH), "bfloat16", 0, {(0, 1): -3, (ROWS - 1, WIDTH - 1): 2})
+    norm = partial(jax_ops.euclidean_norm, axis=axis, implementation=backend.route)
+    assert unusual(jax.jit(jax.grad(lambda x: norm(x).sum()))(x), 0) == {1: -1, LAST: 1}
+
+
+@native
+@pytest.mark.parametrize("channels", [1, WIDTH])
+def test_unpooling(backend, channels, x64):
+    places = ROWS * WIDTH // channels
+    y, argmax = (
+        jnp.zeros((2, channels), "bfloat16").at[:, -1].set(5),
+        np.full((2, channels), places - 1),
+    )
+    attributes = {"output_size": places, "data_format": "NWC", "implementation": backend.route}
+    result, pullback = jax.vjp(lambda y: jax_ops.max_unpool1d(y, argmax, 2, **attributes), y)
+    assert unusual(result, 0) == {LAST: 5}
+    assert unusual(*pullback(result), 0) == {y.size - 1: 5}
+
+
+@native
 @pytest.mark.parametrize(
     ("shape", "data_format", "index_dtype"),
     [

@@ -6,7 +6,19 @@ import pytest
 
 from tests.support import BACKENDS, only
 
-from .cases import L2Loss, Norm, Pool, Scatter, Threshold, ThresholdGrad, Tree, check, plans
+from .cases import (
+    L2Loss,
+    Norm,
+    Pool,
+    Scatter,
+    Segment,
+    Threshold,
+    ThresholdGrad,
+    Tree,
+    Unpool,
+    check,
+    plans,
+)
 from .cases.base import program
 
 _LEAVES = Tree((((3, 2311), "float32"), ((1,), "float32"), ((301,), "bfloat16")), gradients=False)
@@ -21,6 +33,11 @@ _OVERLAPPING = [
     Pool((2, 5, 7, 11, 3), (2, 3, 3), (1, 2, 2), (1, 1, 0), (2, 1, 1), True, "NDHWC"),
     Pool((3, 5, 7, 19), (3, 2, 3), (2, 1, 2), 1, dtype="bfloat16"),
     Pool((2, 331), 5, 3, 2, 2, data_format="NCW"),
+]
+_UNPOOLS = [
+    Unpool((53, 3, 7), 2, data_format="NCW"),
+    Unpool((2, 7, 13, 3), 3, 1, 1, data_format="NHWC", dtype="bfloat16"),
+    Unpool((2, 101, 103), 2, data_format="NCHW"),
 ]
 _WIDE_ROWS = [Scatter((11, 263), (43, 1)), Scatter((5, 3, 521), (19, 2), "int8", "min")]
 _NARROW_ROWS = [Scatter((53, 3), (301, 1), mode="min"), Scatter((9, 7), (523, 2), "bfloat16")]
@@ -46,6 +63,8 @@ CASES = {
     ],
     "halo": _OVERLAPPING,
     "gather": _OVERLAPPING,
+    "volumes": _UNPOOLS,
+    "places": _UNPOOLS,
     "elements": _NARROW_ROWS,
     "indices": _WIDE_ROWS,
     "columns": _WIDE_ROWS,
@@ -94,10 +113,19 @@ def test_every_strategy(backend, strategy, checked):
         check(route, *cases)
         reached += [plan for plan in plans(route, *cases) if plan.strategy == strategy]
     assert any(plan.tiles > 1 for plan in reached), f"{strategy} never took several tiles"
-    if strategy in ("planes", "aligned", "halo", "gather"):
+    if strategy in ("planes", "aligned", "halo", "gather", "volumes", "places"):
         assert {plan.problem.backward for plan in reached} == {False, True}
     if strategy not in ("planes", "separate"):
         assert any(plan.tail != plan.tile for plan in reached), f"{strategy} never met a tail"
+
+
+@only("native")
+@pytest.mark.parametrize("order", ["random", "sorted", "equal", "dropped"])
+def test_a_large_ref_has_more_owners_than_cores(backend, order):
+    cases = [Scatter((601, 33), (1201, 1), order=order), Segment((1201, 33), 601, order=order)]
+    scattering = [plan for plan in plans(backend.tiny(), *cases) if not plan.problem.gathers]
+    assert [plan.owners > plan.cores for plan in scattering] == [True] * 4
+    check(backend.tiny(), *cases)
 
 
 def _large(case):
@@ -111,6 +139,7 @@ def _large(case):
         _large(ThresholdGrad((1021,), (1031, 1021))),
         _large(Norm((1031, 1021), 0)),
         _large(Pool((2, 3, 37, 61, 67), 3, 2, 1)),
+        _large(Unpool((1, 37, 61, 67, 5), 2, data_format="NDHWC")),
         _large(Scatter((20_011, 19), (50_021, 1))),
     ],
 )

@@ -2,10 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from jax_ops import max_unpool1d, max_unpool2d, max_unpool3d
-from tests.support import INTEGERS, assert_same, only
+from jax_ops import explain, max_unpool1d, max_unpool2d, max_unpool3d
+from tests.support import INTEGERS, assert_same, normal, only, reference
 
 from .cases import Unpool, check
+from .cases.base import program
 
 
 def test_the_last_writer_wins_and_takes_the_gradient(backend):
@@ -24,7 +25,7 @@ def test_the_last_writer_wins_and_takes_the_gradient(backend):
 
 
 def test_layouts_and_dtypes(backend):
-    # Only indices go through a kernel, so every back end serves every float.
+    # Where a kernel refuses a float, only indices go through one, so every back end serves all.
     check(
         backend.route,
         Unpool((2, 3, 4, 5, 6), 2, dtype="float16"),
@@ -43,6 +44,27 @@ def test_argmax_of_every_integer_dtype(backend, x64):
             for dtype in (*INTEGERS, "int64", "uint64")
         ),
     )
+
+
+def test_float64_is_served_by_way_of_the_scatter(backend, x64):
+    case = Unpool((2, 7, 6, 3), 3, 2, 1, data_format="NHWC", dtype="float64")
+    check(backend.route, case)
+    entries = explain(*program(backend.route, [case]))
+    assert {entry.operator for entry in entries} == {"scatter_nd_max"}
+
+
+@only("native")
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_a_rising_argmax_leaves_zeros_between(backend, data_format):
+    """The kernel zeroes only a little ahead of its writes."""
+    x = normal((1, 131, 137, 5) if data_format == "NHWC" else (1, 5, 131, 137))
+    y, argmax = reference.max_pool(x, 3, 2, data_format=data_format)
+    expected, _ = reference.max_unpool(x.shape, y, argmax, x, data_format=data_format)
+    for route in (backend.route, backend.tiny(7)):
+        result = max_unpool2d(
+            np.float32(y), np.int32(argmax), 3, 2, data_format=data_format, implementation=route
+        )
+        assert_same(result, expected, "float32")
 
 
 @only("xla")

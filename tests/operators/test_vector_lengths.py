@@ -2,9 +2,11 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
-from tests.support import FLOATS, only
+import jax_ops
+from tests.support import FLOATS, assert_same, only, reference
 
 from .cases import Norm, Pool, Scatter, ThresholdGrad, check
 from .cases.reduction import DATA
@@ -29,6 +31,25 @@ def test_threshold(backend, dtype):
         for i, n in enumerate(sweep(GATE_DTYPES, dtype))
     ]
     cases = [ThresholdGrad(*pair, dtype, gradients=False) for pair in itertools.chain(*shapes)]
+    check(backend.route, *cases)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_many_short_rows_are_joined(backend, dtype):
+    shapes = [
+        ((n,), (1031, n)) if i % 3 == 0 else ((1031, 1), (1031, n))[:: 1 if i % 3 == 1 else -1]
+        for i, n in enumerate((2, 3, 3, 7, 15, 31, 63, 127, 255))
+    ]
+    check(backend.route, *(ThresholdGrad(*pair, dtype, gradients=False) for pair in shapes))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gradients_of_norms(backend, dtype):
+    """More norms than the kernel weighs at a time, in rows, in columns and in several planes."""
+    lengths = (2, 3, 7, 16, 33)
+    sizes = [((1031, n), 1) for n in lengths] + [((n, 1031), 0) for n in lengths]
+    sizes += [((1031, 3), 0), ((3, 19, 5), (0, 2)), ((3, 19, 5), 1), ((1031, 1), 1)]
+    cases = [Norm(*size, dtype, data) for size in sizes for data in ("ordinary", "mixed")]
     check(backend.route, *cases)
 
 
@@ -79,3 +100,24 @@ def test_scatter(backend, dtype):
         Scatter((11, n), (37, 1), dtype, next(modes), seed=n) for n in sweep(SCATTER_DTYPES, dtype)
     ]
     check(backend.route, *cases)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("width", [1, 3, 64, 65, 257])
+def test_long_runs_of_one_index(backend, dtype, width):
+    """Each run is a batch that the kernel may fold, and has its winners at places of its own."""
+    random, runs, length = np.random.default_rng(width), 40, 512
+    updates = random.integers(-100, 0, (runs, length, width)).astype(dtype)
+    winners = random.integers(length, size=(runs, 1, width))
+    winners[0], winners[1] = 0, length - 1
+    np.put_along_axis(updates, winners, random.integers(1, 100, winners.shape).astype(dtype), 1)
+    indices = np.repeat(np.arange(runs, dtype=np.int32), length).reshape(runs, length, 1)
+    # The ends of this run agree, but its best update goes elsewhere.
+    indices[2, 100], updates[2, 100] = 3, 120
+    if dtype != "int8":
+        updates[4, 77, 0] = np.nan
+    ref = np.zeros((runs, width), dtype)
+    for mode, signed in (("max", updates), ("min", -updates)):
+        scatter = getattr(jax_ops, f"scatter_nd_{mode}")
+        result = scatter(ref, indices, signed, implementation=backend.route)
+        assert_same(result, reference.scatter(mode, ref, indices, signed), dtype)

@@ -11,8 +11,10 @@ from hypothesis import given
 import jax_ops
 from jax_ops.tiling import PROFILES
 from jax_ops.tiling.elementwise import ElementwiseProblem
+from jax_ops.tiling.pooling import PoolProblem
 from jax_ops.tiling.reduction import ReductionProblem
 from jax_ops.tiling.scatter import ScatterProblem
+from jax_ops.tiling.unpooling import UnpoolProblem
 
 from . import problems
 
@@ -124,3 +126,21 @@ def test_the_cores_in_use_grow_with_the_size(profile):
     assert cores == sorted(cores)
     assert (cores[6], cores[-1]) == (1, 64)
     assert prod(plans[-1].tile) * 4 > profile.scratch_bytes / 16
+
+
+def test_a_cpu_keeps_the_channels_of_a_global_pools_gradient_together():
+    windows = (problems.window(16, 16, 16),) * 3
+    problem = PoolProblem(
+        batch=32, windows=windows, channels=32, itemsize=4, index_itemsize=4, backward=True
+    )
+    assert problem.plan(PROFILES["cpu"]).tile[-1] == 32
+
+
+@pytest.mark.parametrize(
+    ("batch", "cores", "grid"),
+    [(64, 2, (64, 1, 1)), (1, 2, (1, 2, 1)), (3, 2, (3, 2, 1)), (2, 64, (2, 8, 1))],
+)
+def test_unpooling_cuts_an_example_only_to_fill_the_cores(batch, cores, grid):
+    sizes = {"writers": 2**14, "places": 2**17, "channels": 32, "itemsize": 4}
+    problem = UnpoolProblem(batch=batch, backward=False, **sizes)
+    assert problem.plan(replace(PROFILES["cpu"], cores=cores)).grid == grid

@@ -12,6 +12,7 @@ from jax_ops.tiling.elementwise import ElementwiseProblem
 from jax_ops.tiling.pooling import PoolProblem
 from jax_ops.tiling.reduction import LeavesProblem, ReductionProblem
 from jax_ops.tiling.scatter import ScatterProblem
+from jax_ops.tiling.unpooling import UnpoolProblem
 
 from .problems import window
 
@@ -61,6 +62,9 @@ PROBLEMS = {
         )
         for last, back, w in itertools.product((False, True), (False, True), [(2, 2, 0), (3, 2, 1)])
     },
+    "unpool": UnpoolProblem(
+        batch=64, writers=2**14, places=2**17, channels=1, itemsize=4, backward=False
+    ),
     **SCATTERS,
 }
 

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+import jax
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
 import jax_ops
+from jax_ops.native import library
 from tests.support import reference
 
 SPACING = 1 / 32
+_NATIVE = jax.default_backend() == "cpu" and bool(library.load())
+"""Whether the default route has the kernels that only the native back end has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,8 +177,8 @@ def _pooling(space, last):
         lambda pool, shape, layout, y, argmax: reference.max_unpool(
             shape, y, argmax, np.zeros(shape), **layout
         )[0],
-        ("scatter_nd_max",),
-        ("scatter_nd_max",),
+        ("max_unpool",) if _NATIVE else ("scatter_nd_max",),
+        ("max_unpool", "max_unpool_grad") if _NATIVE else ("scatter_nd_max",) * 2,
         output_size=space,
     )
 
@@ -189,8 +193,9 @@ def _scatters():
         result = reference.scatter(mode, start, ids[:, None], data)
         return np.where(np.isinf(result), fill, result)
 
+    counting = "scatter_nd_share_ties" if _NATIVE else "scatter_nd_count_ties"
     for mode, rows in (("max", (5,)), ("min", (2, 3))):
-        scatter, ties = f"scatter_nd_{mode}", ("scatter_nd_count_ties", "scatter_nd_gather_ties")
+        scatter, ties = f"scatter_nd_{mode}", (counting, "scatter_nd_gather_ties")
         yield Case(
             scatter,
             partial(operands, rows),

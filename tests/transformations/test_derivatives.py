@@ -8,7 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 import jax_ops
-from tests.support import assert_close, assert_same, normal, reference
+from tests.support import assert_close, assert_same, normal, only, reference
 
 from .cases import CASES, SPACING
 from .harness import (
@@ -88,8 +88,7 @@ def test_gradient_holds_our_kernels(case):
     function, point = scalar_function(case, None)
     assert kernels(function, point) == Counter(case.kernels)
     assert kernels(jax.grad(function), point) == Counter(case.gradient_kernels)
-    if "unpool" not in case.name:
-        assert not primitives(jax.grad(function), point).keys() & {"scatter-add", "gather"}
+    assert not primitives(jax.grad(function), point).keys() & {"scatter-add", "gather"}
 
 
 @cases(FAMILIES)
@@ -132,9 +131,12 @@ def test_norm_of_zero_is_flat_at_every_order(norm):
         assert_same(derivative, np.zeros((2, 2, 2), np.float32))
 
 
-def test_derivatives_of_the_norm_keep_its_range():
+@only("xla", "native")
+def test_derivatives_of_the_norm_keep_its_range(backend):
+    norm = partial(jax_ops.euclidean_norm, implementation=backend.route)
+
     def derivatives(x):
-        return jax.jacfwd(jax_ops.euclidean_norm)(x), jax.hessian(jax_ops.euclidean_norm)(x)
+        return jax.jacfwd(norm)(x), jax.hessian(norm)(x)
 
     derivatives = jax.jit(derivatives)
     for unit in (1e-30, 1e-13, 1e-11, 1e11, 1e13, 1e30):

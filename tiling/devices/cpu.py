@@ -16,7 +16,8 @@ CPU = Profile(
     backend="native",
     strategies=frozenset(
         {"flat", "broadcast", "direct", "grouped", "joined"}
-        | {"planes", "aligned", "halo", "elements", "indices", "columns", "rows"}
+        | {"planes", "aligned", "halo", "volumes", "places"}
+        | {"elements", "indices", "columns", "rows"}
     ),
     shortcuts=True,
     cores=_usable_cores(),
