@@ -2,6 +2,7 @@
 #include "elementwise/broadcast.h"
 #include "runtime/memory.h"
 #include "simd/order.h"
+#include "simd/streaming.h"
 
 namespace jax_ops {
 namespace {
@@ -11,6 +12,18 @@ T from_bits(int64_t bits) {
   T value;
   std::memcpy(&value, &bits, sizeof(T));
   return value;
+}
+
+template <class T>
+void gate_rows(Rows<const T> passed, Rows<const T> x, Rows<T> out, int64_t rows, int64_t length,
+               T limit, T fill, bool large) {
+  bool aligned = (reinterpret_cast<uintptr_t>(out.first) | out.pitch * sizeof(T)) % kCacheLine == 0;
+  bool streams = large && aligned;
+  map_rows(passed, x, out, rows, length, [=](auto n, auto open, auto value, T* to) JAX_OPS_INLINE {
+    using V = Vec<T, n>;
+    V gated = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : open;
+    streams ? store_past_cache<n>(to, gated) : store<n>(to, gated);
+  });
 }
 
 template <class T>
@@ -25,10 +38,9 @@ void gate_as(const Call& call, const Array& passed, const Array& x, const Array&
   int row = tiling.rank() - 2, column = row + 1;
   require(passed_strides[column] || x_strides[column] || !out_strides[column],
           "no operand has the result's last axis");
-  auto select = [=](auto n, auto open, auto value, T* to) JAX_OPS_INLINE {
-    using V = Vec<T, n>;
-    store<n>(to, at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : open);
-  };
+  // Buffers this large won't stay in the cache together.
+  constexpr int64_t kCacheBytes = 16 << 20;
+  bool large = out.bytes() + x.bytes() + (&passed == &x ? 0 : passed.bytes()) > kCacheBytes;
   prefer_huge_pages(out);
   Workers(call).run(tiling.tiles(), [&](int64_t tile, int64_t) {
     Box box = tiling.box(tile);
@@ -36,12 +48,13 @@ void gate_as(const Call& call, const Array& passed, const Array& x, const Array&
     const T* x_origin = x.as<T>() + box.origin.dot(x_strides);
     T* out_origin = out.as<T>() + box.origin.dot(out_strides);
     auto gate_plane = [&](int64_t passed_at, int64_t x_at, int64_t out_at) {
-      map_rows(Rows<const T>::at(passed_origin + passed_at, passed_strides),
-               Rows<const T>::at(x_origin + x_at, x_strides),
-               Rows<T>::at(out_origin + out_at, out_strides), box.extent[row], box.extent[column],
-               select);
+      gate_rows(Rows<const T>::at(passed_origin + passed_at, passed_strides),
+                Rows<const T>::at(x_origin + x_at, x_strides),
+                Rows<T>::at(out_origin + out_at, out_strides), box.extent[row], box.extent[column],
+                limit, fill, large);
     };
     walk(box.extent, row, gate_plane, passed_strides, x_strides, out_strides);
+    if (large) finish_stores_past_cache();
   });
 }
 

@@ -3,7 +3,8 @@
     gate  sum_squares  pool  pool_grad  scatter  count_ties  gather_ties
 
 `jax_ops.xla` defines what they compute. The others also take a plan, and have a function
-`refusal(plan, types)` that says why they can't serve a call.
+`refusal(plan, types)` that says why they can't serve a call. One whose profile has `shortcuts`
+also defines the function of each `kernel.Shortcut`.
 """
 
 from collections.abc import Callable

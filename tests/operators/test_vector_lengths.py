@@ -121,3 +121,12 @@ def test_long_runs_of_one_index(backend, dtype, width):
         scatter = getattr(jax_ops, f"scatter_nd_{mode}")
         result = scatter(ref, indices, signed, implementation=backend.route)
         assert_same(result, reference.scatter(mode, ref, indices, signed), dtype)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [((2**21 + 9,),) * 2, ((1024,), (2053, 1024)), ((2063, 1021), (2063, 1))],
+    ids=["flat", "aligned rows", "odd rows"],
+)
+def test_results_too_large_for_the_cache(backend, shapes):
+    check(backend.route, ThresholdGrad(*shapes, gradients=False))
