@@ -69,8 +69,10 @@ template <class T>
 void of_parallel_rows(const Matrix<T>& block, float scale, float* sums) {
   FloatVec chains[kSideBySide] = {};
   for (int64_t i = 0; i < block.columns; i += N) {
-    unroll<kSideBySide>(
-        [&](auto r) { chains[r] += square(load_floats(block.row(r) + i) * scale); });
+    unroll<kSideBySide>([&](auto r) {
+      if constexpr (kIsHalf<T>) prefetch_stream<kSideBySide>(block.row(r) + i);
+      chains[r] += square(load_floats(block.row(r) + i) * scale);
+    });
   }
   unroll<kSideBySide>([&](auto r) { sums[r] = add_lanes(chains[r]); });
 }
