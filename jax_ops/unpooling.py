@@ -113,6 +113,8 @@ def _traced_unpool(
     if surely_less(2**31 - 1, prod(sizes)) and not jax.enable_x64.value:
         wanted = "a volume that int32 can number, unless jax_enable_x64 is on"
         raise ValueError(check.error("output_size", wanted, sizes))
+    if (sharding := jax.typeof(y).sharding).mesh.explicit_axes:
+        argmax = jax.sharding.reshard(argmax, sharding)  # The result is sharded as y is.
     dtype = narrowest_index(check.operator, jax.core.max_dim(pooling.volume(y), prod(sizes)))
     argmax = argmax.astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
     return apply(Unpool(route, sizes, pooling.channels_last), y, argmax)[0]

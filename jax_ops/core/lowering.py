@@ -28,11 +28,10 @@ def _implement(
     platform: str, context: mlir.LoweringRuleContext, kernel: Kernel
 ) -> Callable[..., Arrays]:
     types = cast(Types, context.avals_in)
-    results = cast(Types, context.avals_out)
-    device = profile_for(platform)
-    partitioned = _compiler_partitions(context.module_context.axis_context)
-    if can_map(types) and not (isinstance(kernel, Shortcut) and kernel.problem(types) is None):
+    if can_map(types):
         return on_each_shard(kernel.on_shard, kernel.signature(types), types)
+    results, device = cast(Types, context.avals_out), profile_for(platform)
+    partitioned = _compiler_partitions(context.module_context.axis_context)
     if not isinstance(kernel, Shortcut):
         choice = choose(kernel, types, device, partitioned)
     elif shortcut := choose_shortcut(kernel, types, device, partitioned):

@@ -10,6 +10,7 @@ from jax.export import is_symbolic_dim
 from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Shortcut, Types
 from ..core.primitive import register
+from ..core.sharding import Splits, splitting
 from ..core.signature import Result, Signature
 from ..tiling.elementwise import ElementwiseProblem
 
@@ -83,6 +84,9 @@ class NormSlope(_NormDerivative):
         factor, divisor = split_norm(_root(total), lax.stop_gradient(scale))
         along = lax.mul(tangent.astype(total.dtype), _direction(x, self.axes, factor))
         return [jnp.where(total == 0, 0, jnp.sum(along, self.axes) / divisor)]
+
+    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
+        return lax.psum(self.bind(*shards), splitting(splits, self.axes))
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [*NormGrad(self.route, self.axes).bind(*cotangents, *residuals), None, None, None]

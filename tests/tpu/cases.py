@@ -11,7 +11,7 @@ from jax import ShapeDtypeStruct as Type
 
 import jax_ops
 from jax_ops.core.route import Route
-from jax_ops.kernels.scatter import CountTies, GatherTies
+from jax_ops.kernels.ties import CountTies, GatherTies
 
 FLOATS = ("float32", "bfloat16")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")

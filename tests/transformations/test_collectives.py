@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jax_ops
-from tests.support import assert_close, assert_same, hostile, normal, reference, whole_numbers
+from tests.support import assert_close, assert_same, hostile, normal, only, reference, whole_numbers
 
 from .cases import CASES
 from .harness import (
@@ -175,3 +175,35 @@ def test_scatter_of_no_updates(mesh, backend):
     function = with_gradient(partial(jax_ops.scatter_nd_max, implementation=route(backend)))
     (result, gradient), _ = run(mesh, function, [ref, indices, ref[:0]], [P("x"), P("y"), P("y")])
     assert_matches([result, gradient[0]], [ref, 3 * ref**2])
+
+
+@pytest.mark.parametrize("spec", [P(None, ALL), P("x", "y")], ids=str)
+def test_slope_and_curvature_of_a_norm_along_a_split_axis(mesh, spec):
+    x, t = normal((2, 8)), normal((2, 8), seed=1)
+    norm = partial(jax_ops.euclidean_norm, axis=1)
+
+    def derivatives(x, t):
+        return [jax.jvp(f, [x], [t])[1] for f in (norm, jax.grad(lambda x: norm(x).sum()))]
+
+    length = reference.euclidean_norm(x, 1, keepdims=True)
+    slope = (x * t / length).sum(1, keepdims=True)
+    results, _ = run(mesh, derivatives, [x, t], [spec, spec])
+    assert_matches(results, [slope[:, 0], (t - x * slope / length) / length])
+
+
+@only("native")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("updates_axis", [None, "x"])
+def test_ties_are_shared_on_kernels_in_every_dtype(backend, dtype, updates_axis):
+    ref, updates = whole_numbers((3, 4), dtype, most=1), whole_numbers((8, 4), dtype, most=1)
+    indices, cotangent = np.arange(8, dtype=np.int32)[:, None] % 3, np.full((3, 4), 6, dtype)
+
+    def gradients(ref, indices, updates, cotangent):
+        scatter = partial(jax_ops.scatter_nd_max, indices=indices, implementation=backend.route)
+        return jax.vjp(lambda a, b: scatter(a, updates=b), ref, updates)[1](cotangent)
+
+    arrays = [ref, indices, updates, cotangent]
+    specs = [P(None, "y"), P(updates_axis), P(updates_axis, "y"), P(None, "y")]
+    results, _ = run(mesh_of(EXPLICIT), gradients, arrays, specs)
+    for result, wanted in zip(results, reference.scatter_grad("max", *arrays), strict=True):
+        assert_close(result, wanted, dtype)

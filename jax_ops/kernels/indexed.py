@@ -1,0 +1,94 @@
+"""What the scatter's kernels share: their shapes, their problem and their sharding.
+
+The last three operands of each are (ref, indices, updates), of shapes (*batch, *rows, *columns),
+(*batch, *updates, len(rows)) and (*batch, *updates, *columns).
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..core.kernel import Arrays, Kernel, Types
+from ..core.sharding import MeshAxes, Splits, splitting
+from ..core.signature import Labels, Result, numbered
+from ..tiling.scatter import ScatterProblem
+
+
+class AxisLabels(NamedTuple):
+    batch: Labels
+    rows: Labels
+    updates: Labels
+    columns: Labels
+
+
+@dataclass(frozen=True)
+class Indexed(Kernel):
+    update_rank: int
+    """How many axes of `indices` number the updates."""
+
+    def _labels(self, operands: Types | Arrays) -> AxisLabels:
+        ref, indices, _ = operands[-3:]
+        batch, rows = self._batch_rank(operands), indices.shape[-1]
+        return AxisLabels(
+            numbered("batch", batch),
+            numbered("row", rows),
+            numbered("update", self.update_rank),
+            numbered("column", ref.ndim - batch - rows),
+        )
+
+    def _batch_rank(self, operands: Types | Arrays) -> int:
+        return operands[-2].ndim - 1 - self.update_rank
+
+    def _like(self, types: Types) -> tuple[Result, Labels, Result]:
+        """Describes ref, indices and updates."""
+        batch, rows, updates, columns = self._labels(types)
+        return (
+            Result(types[-3].shape, types[-3].dtype, batch + rows + columns),
+            (*batch, *updates, None),
+            Result(types[-1].shape, types[-1].dtype, batch + updates + columns),
+        )
+
+    def _problem(
+        self, types: Types, result_itemsize: int, gathers: bool = False, fresh: bool = False
+    ) -> ScatterProblem:
+        ref, indices, _ = types[-3:]
+        first_row = self._batch_rank(types)
+        first_column = first_row + indices.shape[-1]
+        return ScatterProblem(
+            batch=prod(ref.shape[:first_row]),
+            rows=prod(ref.shape[:first_column]),
+            count=prod(indices.shape[:-1]),
+            width=prod(ref.shape[first_column:]),
+            itemsize=ref.dtype.itemsize,
+            index_bytes=indices.shape[-1] * indices.dtype.itemsize,
+            result_itemsize=result_itemsize,
+            gathers=gathers,
+            fresh=fresh,
+        )
+
+    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
+        *first, ref, indices, updates = shards
+        labels = self._labels(shards)
+        if splitting(splits, labels.rows):
+            # Counted from this shard's first row, the other shards' indices fall outside.
+            indices = indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
+            starts = [
+                lax.axis_index(splits[label]).astype(indices.dtype) * length
+                if label in splits
+                else 0
+                for label, length in zip(labels.rows, ref.shape[len(labels.batch) :], strict=False)
+            ]
+            indices -= jnp.broadcast_to(jnp.array(starts, indices.dtype), indices.shape)
+        (result,) = self.bind(*first, ref, indices, updates)
+        mesh_axes = splitting(splits, self._reduced(labels))
+        return [self._combine(result, mesh_axes) if mesh_axes else result]
+
+    def _reduced(self, labels: AxisLabels) -> Labels:
+        return labels.updates
+
+    def _combine(self, result: Array, mesh_axes: MeshAxes) -> Array:
+        return lax.psum(result, mesh_axes)
