@@ -17,8 +17,8 @@ _MOST_READERS = 4
 _TILES_PER_OWNER = 32
 _COPY_PER_SCRATCH = 8
 _RUN_PER_SCRATCH = 4
-_CACHED_RUNS = 16
-_MOST_OWNERS = 512
+_RUNS_WORTH_BINNING = range(17, 65)
+"""Fewer fit the cache together. With more, a run's updates lie too far apart to read quickly."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,8 +162,8 @@ class ScatterProblem:
         """Binning pays if it turns misses into hits, and is cheap beside updates of wide rows."""
         runs = self.ref_bytes // (_RUN_PER_SCRATCH * profile.scratch_bytes)
         wide = self.width * self.itemsize >= _NARROW_ROW_BYTES
-        if wide and self.count >= self.rows and runs > _CACHED_RUNS:
-            return round_up(min(runs, _MOST_OWNERS), cores)
+        if wide and self.count >= self.rows and runs in _RUNS_WORTH_BINNING:
+            return round_up(runs, cores)
         return cores
 
     def _plan_rows(self, profile: Profile, cores: int) -> Plan:

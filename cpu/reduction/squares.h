@@ -68,11 +68,20 @@ void of_long_rows(const Matrix<T>& block, float scale, float* sums) {
 template <class T>
 void of_parallel_rows(const Matrix<T>& block, float scale, float* sums) {
   FloatVec chains[kSideBySide] = {};
-  for (int64_t i = 0; i < block.columns; i += N) {
-    unroll<kSideBySide>([&](auto r) {
-      if constexpr (kIsHalf<T>) prefetch_stream<kSideBySide>(block.row(r) + i);
-      chains[r] += square(load_floats(block.row(r) + i) * scale);
-    });
+  int64_t i = 0;
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    // The order is free, so even and odd elements widen in place, with no shuffle.
+    for (; scale == 1 && i + 2 * N <= block.columns; i += 2 * N) {
+      unroll<kSideBySide>([&](auto r) {
+        auto pairs = (Vec<uint32_t>)load<2 * N>(block.row(r) + i);
+        chains[r] += square((FloatVec)(pairs << 16));
+        chains[r] += square((FloatVec)(pairs & 0xffff0000));
+      });
+    }
+  }
+  for (; i < block.columns; i += N) {
+    unroll<kSideBySide>(
+        [&](auto r) { chains[r] += square(load_floats(block.row(r) + i) * scale); });
   }
   unroll<kSideBySide>([&](auto r) { sums[r] = add_lanes(chains[r]); });
 }

@@ -85,9 +85,8 @@ JAX_OPS_INLINE inline void prefetch(const void* at) {
 }
 
 // For a loop that reads in order but computes too much for the core to run far ahead by itself.
-template <int kStreams = 1>
 JAX_OPS_INLINE inline void prefetch_stream(const void* at) {
-  constexpr uintptr_t kBytesAhead = 8192 / kStreams;
+  constexpr uintptr_t kBytesAhead = 8192;
   prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kBytesAhead));
 }
 
