@@ -108,17 +108,24 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
   constexpr bool kWide = n == kLanes<typename Rule::Out>;
   const int count = hits.count;
   const int64_t last = columns.end - n;
-  constexpr int64_t kBytesAhead = 4096;
+  constexpr int64_t kBytesAhead = 8192;
   const int ahead = std::clamp<int64_t>(kBytesAhead / (columns.size() * sizeof(*rule.updates)), 1,
                                         Hits::kMostAhead);
   std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
   std::fill_n(hits.updates + count, Hits::kMostAhead, 0);
 
+  auto fetch = [&](int i, int64_t column) JAX_OPS_INLINE {
+    rule.prefetch_row(hits.rows[i] * width + column);
+    if (kWide) prefetch(rule.updates + hits.updates[i] * width + column);
+  };
+  for (int i = 1; i < std::min(ahead, count); ++i) {
+    for (int64_t column = columns.begin; column < columns.end; column += n) fetch(i, column);
+  }
+
   for (int i = 0; i < count; ++i) {
     int64_t at = hits.rows[i] * width, from = hits.updates[i] * width;
     auto next = [&](int64_t column) JAX_OPS_INLINE {
-      rule.prefetch_row(hits.rows[i + ahead] * width + column);
-      if (kWide) prefetch(rule.updates + hits.updates[i + ahead] * width + column);
+      fetch(i + ahead, column);
       return rule.template next<n>(at + column, from + column);
     };
     // The last vector may overlap the one before, so it is read before that is written.
