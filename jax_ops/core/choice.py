@@ -59,7 +59,7 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
     if isinstance(profile, str):
         return fall_back(profile)
     if named == "pallas" and profile.backend == "native":
-        profile = PROFILES["h100"]
+        profile = PROFILES["tpu-v5e" if _absence(PROFILES["h100"]) else "h100"]
     if named == "native" and profile.backend != "native":
         return fall_back(f"the native kernels run on CPU only, not on {profile.name}")
     if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
@@ -71,10 +71,18 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
             "the compiler shards the program over several devices (Auto axes);"
             " use Explicit axes or jax.shard_map to run a kernel on each shard"
         )
-    if profile.backend is None:
-        return fall_back(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
+    if reason := _absence(profile):
+        return fall_back(f"{reason}, so this is only a plan", plan)
+    assert profile.backend
     arrays = [*types, *kernel.signature(types).results]
     if reason := backends.load(profile.backend).refusal(plan, arrays):
         return fall_back(reason)
     implementation: Name = "native" if profile.backend == "native" else "pallas"
     return Choice(kernel.name, implementation, None, plan, profile.backend)
+
+
+def _absence(profile: Profile) -> str | None:
+    """Why this JAX can run no kernel for the device, if so."""
+    if profile.backend is None:
+        return f"JAX has no back end for {profile.name}"
+    return backends.load("gpu").ABSENCE if profile.backend == "gpu" else None

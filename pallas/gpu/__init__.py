@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from math import prod
 
-import jax
 from jax.core import ShapedArray
 
 from ...tiling import Plan
 from ...tiling.pooling import PoolPlan
-from . import triton
 from .elementwise import gate
 from .pooling import pool
 from .pooling_grad import pool_grad
 from .reduction import sum_squares
 from .scatter import count_ties, gather_ties, scatter
+from .triton import ABSENCE
 
 __all__ = [
+    "ABSENCE",
     "count_ties",
     "gate",
     "gather_ties",
@@ -28,8 +28,6 @@ __all__ = [
 
 
 def refusal(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
-    if triton.api is None:
-        return f"JAX {jax.__version__} has no Triton back end for Pallas"
     if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
         return f"the GPU kernels take arrays of under 2³¹ elements, and this call has {largest:,}"
     for window in plan.problem.windows if isinstance(plan, PoolPlan) else ():

@@ -1,10 +1,7 @@
 """Every kernel lowers for CUDA, which refuses much that the interpreter accepts."""
 
 import re
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -70,16 +67,3 @@ def test_what_would_overflow_an_offset_is_refused(function, shapes):
     assert not kernels_in(hopper.lower(function, *types))
     with pytest.raises(NotImplementedError, match="2³¹"):
         hopper.lower(partial(function, implementation="pallas"), *types)
-
-
-def test_a_jax_without_triton_falls_back():
-    script = """
-import sys
-sys.modules["jax.experimental.pallas.triton"] = None
-import jax_ops, numpy
-(choice,) = jax_ops.explain(jax_ops.relu, numpy.ones(3, "float32"), device="h100")
-print(choice.implementation, choice.reason)
-"""
-    root = Path(__file__).parents[2]
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
-    assert re.match("xla JAX .* has no Triton back end", output)

@@ -4,7 +4,7 @@ from . import reference
 from .backends import BACKENDS, Backend, implementations_in, jit_quickly, only
 from .compare import assert_close, assert_same
 from .data import FLOATS, INTEGERS, hostile, normal, whole_numbers
-from .environment import examples, require, require_native
+from .environment import examples, require, require_native, require_triton
 
 __all__ = [
     "BACKENDS",
@@ -22,5 +22,6 @@ __all__ = [
     "reference",
     "require",
     "require_native",
+    "require_triton",
     "whole_numbers",
 ]

@@ -3,10 +3,12 @@
 import importlib
 import os
 
+import jax
 import pytest
 from hypothesis import settings
 
 from jax_ops.native import library
+from jax_ops.pallas.gpu import ABSENCE
 
 _REQUIRED = os.environ.get("JAX_OPS_REQUIRE")
 """What fails the tests by being missing: "native" for the native library, "1" for everything."""
@@ -20,6 +22,11 @@ def require(module):
 def require_native():
     if not library.load():
         (pytest.fail if _REQUIRED in ("1", "native") else pytest.skip)(library.MISSING)
+
+
+def require_triton():
+    if ABSENCE:
+        (pytest.skip if jax.__version_info__ >= (0, 12, 2) else pytest.fail)(ABSENCE)
 
 
 def examples(count):
