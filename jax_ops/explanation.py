@@ -75,9 +75,9 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     the kernels, use a mesh with Explicit axes or call the operators inside `jax.shard_map`.
 
     >>> x = jax.ShapeDtypeStruct((8192, 4096), jnp.float32)
-    >>> (entry,) = explain(lambda x: euclidean_norm(x, axis=0), x, device="h100")
+    >>> (entry,) = explain(lambda x: euclidean_norm(x, axis=0), x, device="tpu-v5e")
     >>> entry.operator, entry.implementation, entry.plan.strategy
-    ('euclidean_norm', 'pallas', 'grouped')
+    ('euclidean_norm', 'pallas', 'direct')
     """
     if not callable(fn):
         raise TypeError(

@@ -77,7 +77,7 @@ def _print_scores(brain: data.Brain, predicted: np.ndarray) -> None:
 
 
 def _check_pallas(layers: Layers, scans: np.ndarray, labels: np.ndarray) -> None:
-    """On a CPU the GPU's kernels run in the Pallas interpreter, so the patch is a small one."""
+    """On a CPU the Pallas kernels run in an interpreter, so the patch is a small one."""
     other = "native" if jax.default_backend() == "cpu" else "xla"
     results = [
         jax.jit(partial(loss_and_gradients, network, using(name)))(layers, scans, labels)

@@ -11,7 +11,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding, use_abstra
 
 import jax_ops
 from jax_ops.native import library
-from tests.support import only, require, require_native
+from tests.support import only, require, require_native, require_triton
 
 from .cases import CASES
 from .harness import (
@@ -40,6 +40,8 @@ def kernel_platforms(text):
 
 
 def lowered_for(platform, function, arrays, mesh=None):
+    if platform == "cuda":
+        require_triton()
     mesh = mesh or AbstractMesh((), (), abstract_device={"cuda": H100, "tpu": V5E}.get(platform))
     with use_abstract_mesh(mesh):
         return jax.jit(function).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
