@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .plan import Plan, idle_plan
+from .plan import Plan, count_tiles, idle_plan
 from .profile import Profile, ceil_div
 
 _MOST_OWNERS = 8
@@ -33,15 +33,12 @@ class UnpoolProblem:
         shape = (self.batch, self.places, self.channels)
         example_bytes = (self.places + 2 * self.writers) * self.channels * self.itemsize
         cores = profile.cores_for(self.batch * example_bytes)
-        owners = (
-            1 if strategy == "volumes" else max(self._owners(cores), 1 + (strategy == "places"))
-        )
+        owners = self._owners(cores, strategy)
         most_examples = min(
             profile.scratch_bytes // example_bytes, self.batch // profile.tiles_for(cores)
         )
         tile = (max(1, most_examples), ceil_div(self.places, owners), self.channels)
-        tiles = ceil_div(self.batch, tile[0]) * ceil_div(self.places, tile[1])
-        cores = min(cores, tiles)
+        cores = min(cores, count_tiles(shape, tile))
         claims = ceil_div(tile[1] * self.channels, 8) if self.backward else 0  # A bit for each.
         return UnpoolPlan(
             device=profile.name,
@@ -55,10 +52,13 @@ class UnpoolProblem:
             problem=self,
         )
 
-    def _owners(self, cores: int) -> int:
+    def _owners(self, cores: int, forced: str | None) -> int:
         """How many tiles to cut an example into, so that the busiest core is done soonest."""
 
         def duration(owners: int) -> float:
             return ceil_div(self.batch * owners, cores) * (self.places / owners + self.writers)
 
-        return min(range(1, min(_MOST_OWNERS, self.places) + 1), key=duration)
+        if forced == "volumes":
+            return 1
+        best = min(range(1, min(_MOST_OWNERS, self.places) + 1), key=duration)
+        return max(best, 2) if forced == "places" else best
