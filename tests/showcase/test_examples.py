@@ -11,8 +11,8 @@ from examples import plain_jax, point_cloud
 from examples.mri import brain as data
 from examples.mri import network as mri
 from examples.mri.projection import project
-from examples.training import initial_state, loss_and_gradients, train_step
-from tests.support import require
+from examples.training import Layer, initial_state, loss_and_gradients, train_step
+from tests.support import normal, require
 
 
 def small_mri(random):
@@ -37,6 +37,15 @@ def test_loss_and_gradients_equal_plain_jax(example):
     for got, expected in zip(ours, plain, strict=True):
         assert np.abs(expected).max() > 0
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
+def test_stacked_slices_give_the_3d_convolution():
+    x, weights, bias = normal((2, 4, 5, 6, 3)), normal((3, 3, 3, 3, 2), seed=1), normal(2, seed=2)
+    padded = np.pad(np.float64(x), [(0, 0), *[(1, 1)] * 3, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3, 3), (1, 2, 3))
+    expected = np.einsum("ndhwcijk,ijkco->ndhwo", windows, weights) + bias
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(mri.convolve(Layer(weights, bias), x), expected, atol=1e-4)
 
 
 def test_the_update_is_adams():
