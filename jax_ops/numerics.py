@@ -87,13 +87,12 @@ def finished(total: Array, scale: Array, finish: Finish, dtype: DTypeLike) -> li
 
 def _truncated_root(root: Array, square: Array) -> Array:
     # A GPU's square root is approximate, and may fall either side of a whole number.
-    whole = jnp.floor(root)
-    exact = square < 2.0**24
-    whole = jnp.where(exact & (whole * whole > square), whole - 1, whole)
-    whole = jnp.where(exact & ((whole + 1) * (whole + 1) <= square), whole + 1, whole)
-    saturated = whole >= 2.0**31
-    in_range = jnp.where(saturated, jnp.zeros_like(whole), whole).astype(np.int32)
-    return jnp.where(saturated, np.int32(2**31 - 1), in_range)
+    saturated, exact = root >= 2.0**31, square < 2.0**24
+    whole = jnp.where(saturated, jnp.zeros_like(root), root).astype(np.int32)
+    near = whole.astype(root.dtype)
+    whole = jnp.where(exact & (near * near > square), whole - 1, whole)
+    whole = jnp.where(exact & ((near + 1) * (near + 1) <= square), whole + 1, whole)
+    return jnp.where(saturated, np.int32(2**31 - 1), whole)
 
 
 def locate_rows(indices: Array, bounds: tuple[int, ...], dtype: DTypeLike) -> tuple[Array, Array]:

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import jax
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from jax_ops.pallas.gpu.compilers import COMPILERS
+
 pytest.register_assert_rewrite("tests.support")
 
+from tests.gpu.nvidia import CARDS  # noqa: E402
 from tests.support import BACKENDS  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -27,6 +32,18 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate, Phase.shrink],
 )
 settings.load_profile("short")
+
+
+def pytest_addoption(parser):
+    add = parser.addoption
+    add("--card", default="h100", choices=CARDS, help="what the slow tests in gpu/ compile for")
+    add("--compiler", choices=COMPILERS, help="the only compiler of GPU kernels to test")
+
+
+def pytest_configure(config):
+    if compiler := config.getoption("compiler"):
+        gpu = BACKENDS["gpu"]
+        BACKENDS["gpu"] = replace(gpu, route=replace(gpu.route, compiler=compiler))
 
 
 @pytest.fixture(params=list(BACKENDS))

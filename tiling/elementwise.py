@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
+from . import threads
 from .layout import simplify
 from .plan import Plan, idle_plan
 from .profile import Profile, Shape
@@ -41,11 +42,15 @@ class ElementwiseProblem:
             for operand in zip(*present, strict=True)
         )
 
+        cell = threads.row_cell(shape, profile, self.itemsize, remainder=True)
+
         def cost(tile: Shape) -> int:
-            return (len(self.shapes) + 1) * profile.footprint(tile, self.itemsize)
+            held = threads.held_bytes(self.itemsize, cell)
+            return (len(self.shapes) + 1) * profile.footprint(tile, held)
 
         cores = profile.cores_for((prod(shape) + sum(map(prod, self.shapes))) * self.itemsize)
-        tiler = Tiler(shape, profile, self.itemsize, cost, cores)
+        least = threads.least_elements(profile, cell)
+        tiler = Tiler(shape, profile, self.itemsize, cost, cores, cell, least)
         tiler.grow()
         return ElementwisePlan(
             device=profile.name,
@@ -55,6 +60,8 @@ class ElementwiseProblem:
             tile=tiler.tile,
             cores=min(cores, tiler.tiles),
             scratch_bytes=tiler.scratch_bytes,
+            threads=threads.count(profile, tiler.tile, cell),
+            cell=cell,
             order=order,
             operand_shapes=operand_shapes,
         )

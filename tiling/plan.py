@@ -57,6 +57,10 @@ class Plan:
     """Fast memory used on each core."""
     workspace_bytes: int = 0
     """Main memory used beside the operands and results."""
+    threads: int = 0
+    """On a GPU, the threads of the program that takes a tile."""
+    cell: Shape = ()
+    """On a GPU, the box that one thread holds together. Its innermost side is one vector."""
 
     @property
     def grid(self) -> Shape:

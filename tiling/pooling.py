@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
-from . import staging, taps
+from . import gather, staging
 from .plan import Plan, idle_plan
 from .profile import Profile, Shape, ceil_div
 from .tiler import Tiler
@@ -26,7 +26,9 @@ class PoolPlan(Plan):
 
     problem: "PoolProblem"
     taps: int = 1
-    """On a GPU, how many taps of each window are read side by side, each by a lane of its own."""
+    """On a GPU, how many taps of each window are read side by side."""
+    tap_vector: int = 1
+    """How many of those taps one thread reads, as a vector."""
     groups: int = 1
     """On a GPU, how many programs share a tile's taps. A second pass picks among their winners."""
     stages: tuple[staging.Stage, ...] = ()
@@ -88,26 +90,42 @@ class PoolProblem:
         traffic = prod(self.input_shape) * self.itemsize
         traffic += prod(self.output_shape) * (self.itemsize + self.index_itemsize)
         cores = profile.cores_for(traffic)
-        strategy, tiler = self._choose(profile, cores, strategy)
-        groups = taps.groups(self, profile, cores, tiler.tiles)
-        plan = PoolPlan(
-            device=profile.name,
-            strategy=strategy,
-            axes=("batch", "depth", "height", "width", "channel"),
-            shape=tiler.shape,
-            tile=tiler.tile,
-            cores=min(cores, groups * tiler.tiles),
-            scratch_bytes=tiler.scratch_bytes,
-            workspace_bytes=groups * prod(tiler.shape) * taps.PLACE_BYTES if groups > 1 else 0,
-            problem=self,
-            taps=taps.side_by_side(self, profile, cores),
-            groups=groups,
-        )
+        if profile.backend == "gpu":
+            return self._plan_gpu(profile, cores)
+        plan = self._plan_of(profile, cores, *self._choose(profile, cores, strategy))
         if not profile.channels_on_lanes:
             return plan
         space = staging.stages(self, profile, plan.tile, staging.choose_pieces(self, profile))
         strip = staging.choose_strip(profile, plan.tile, space)
         return replace(plan, stages=tuple(space), strip=strip)
+
+    def _plan_gpu(self, profile: Profile, cores: int) -> PoolPlan:
+        found = (gather.plan_backward if self.backward else gather.plan_forward)(
+            self, profile, cores
+        )
+        nominees = found.groups * prod(self.output_shape) if found.groups > 1 else 0
+        return replace(
+            self._plan_of(profile, cores, "gather", found.tiler),
+            cores=min(cores, found.groups * found.tiler.tiles),
+            workspace_bytes=nominees * gather.NOMINEE_BYTES,
+            threads=found.threads,
+            cell=found.cell,
+            taps=found.taps,
+            tap_vector=found.tap_vector,
+            groups=found.groups,
+        )
+
+    def _plan_of(self, profile: Profile, cores: int, strategy: str, tiler: Tiler) -> PoolPlan:
+        return PoolPlan(
+            device=profile.name,
+            strategy=strategy,
+            axes=("batch", "depth", "height", "width", "channel"),
+            shape=tiler.shape,
+            tile=tiler.tile,
+            cores=min(cores, tiler.tiles),
+            scratch_bytes=tiler.scratch_bytes,
+            problem=self,
+        )
 
     def _choose(self, profile: Profile, cores: int, forced: str | None) -> tuple[str, Tiler]:
         """The first strategy whose tiles fit the scratch and are enough for the cores."""
@@ -140,20 +158,16 @@ class PoolProblem:
             written, read = [self.itemsize, self.index_itemsize], [self.itemsize]
         # A lone channel is no axis in memory: rows then run along W.
         rank = 5 if self.channels > 1 else 4
-        lanes = taps.side_by_side(self, profile, cores)
 
         def cost(tile: Shape) -> int:
             held = [(tile, itemsize) for itemsize in written if itemsize]
             if profile.staged and strategy != "gather":
                 held += [(self.reach(tile), itemsize) for itemsize in read]
-            per_tap = sum(profile.footprint(t[:rank], n) for t, n in held)
-            return profile.reserved_bytes + lanes * per_tap
+            return profile.reserved_bytes + sum(profile.footprint(t[:rank], n) for t, n in held)
 
         periods = None
         if strategy == "aligned" and self.backward:
             periods = (1, *(window.stride for window in self.windows), 1)
-        if lanes > 1:
-            periods = (1, 1, 1, 1, taps.WARP_LANES)
         if strategy == "planes":
             periods, cores = (1, *shape[1:4], 1), 1
         if profile.channels_on_lanes:

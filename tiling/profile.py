@@ -5,6 +5,10 @@ from math import prod
 
 Shape = tuple[int, ...]
 
+WARPGROUP_THREADS = 128
+"""Mosaic GPU runs threads in groups of this many."""
+_THREAD_COUNTS = (WARPGROUP_THREADS, 256, 512, 1024)
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -12,6 +16,15 @@ def ceil_div(a: int, b: int) -> int:
 
 def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
+
+
+def power_of_two_from(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def power_of_two_up_to(n: int) -> int:
+    """At least 1."""
+    return 1 << max(1, n).bit_length() - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +61,11 @@ class Profile:
     power_of_two: bool = False
     """Whether every side of a tile is a power of two. It may then overhang its axis."""
     chain: int = 0
-    """How many sorted updates one lane of a GPU folds in a row; 0 on other devices."""
+    """How many sorted updates one thread of a GPU folds in a row; 0 on other devices."""
+    threads: int = WARPGROUP_THREADS
+    """The most threads in one program of a GPU."""
+    compute_capability: str | None = None
+    """A GPU's, such as "9.0", if it is known. It decides which compiler takes the kernels."""
     block: Shape = ()
     """Memory is laid out in blocks of this shape, and the last axes are cut between them."""
     scalar_bytes: int = 0
@@ -60,6 +77,8 @@ class Profile:
         for field in ("cores", "bytes_per_core", "tiles_per_core", "scratch_bytes", "alignment"):
             if getattr(self, field) < 1:
                 raise ValueError(f"Profile: {field} must be at least 1, got {getattr(self, field)}")
+        if self.threads not in _THREAD_COUNTS:
+            raise ValueError(f"Profile: threads must be in {_THREAD_COUNTS}, got {self.threads}")
 
     def cores_for(self, traffic: int) -> int:
         """How many cores are worth using to move `traffic` bytes."""

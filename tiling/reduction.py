@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from itertools import compress
 from math import prod
 
+from . import threads
 from .layout import simplify
 from .plan import Plan, idle_plan, ravel, taker_of
-from .profile import Profile, Shape, ceil_div
+from .profile import Profile, Shape, ceil_div, power_of_two_from
 from .tiler import Tiler
 
 PARTIAL_BYTES = 8
@@ -18,6 +19,10 @@ _STAGED_SUM_BYTES = 20
 _SPILLED_BYTES = 4
 """Two values of the tile's size: itself in float32, and its squares."""
 _SCRATCH_PER_SUMS = 8
+_THREAD_SUM_BYTES = 12
+"""A sum, its rounding error and its scale."""
+_SHORT_ROW = 8
+"""One thread of a GPU sums a row this short alone, rather than exchange sums with others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,20 +88,31 @@ class ReductionProblem:
         if 0 in shape:
             return idle_plan(profile, "zeros" if outputs else "empty")
 
+        cell = threads.row_cell(shape, profile, self.itemsize, remainder=not kept)
+        held = threads.held_bytes(self.itemsize, cell)
+        if cell and kept and is_reduced[-1] and shape[-1] < _SHORT_ROW:
+            cell = (*cell[:-1], power_of_two_from(shape[-1]))
+
+        sums_in_cell = cell[-1] if cell and not is_reduced[-1] else 1
+
         def cost(tile: Shape) -> int:
             if profile.block:
                 sums = profile.footprint(sums_of(tile, is_reduced), _STAGED_SUM_BYTES)
                 return profile.footprint(tile, self.itemsize + _SPILLED_BYTES) + sums
             sums = prod(tile[axis] for axis in kept)
+            if cell:  # Every thread has sums of its own, even if others have the same outputs.
+                sums = max(sums, min(prod(tile), profile.threads * sums_in_cell))
+                return prod(tile) * held + sums * _THREAD_SUM_BYTES
             return profile.footprint(tile, self.itemsize) + sums * PARTIAL_BYTES
 
-        periods = None
+        periods = cell
         if profile.block and is_reduced[-2:] == (False, True):
             periods = (*(1 for _ in shape[2:]), profile.block[-1], 1)  # See `sums_of`.
 
         input_bytes = prod(shape) * self.itemsize
         cores = profile.cores_for(input_bytes)
-        tiler = Tiler(shape, profile, self.itemsize, cost, cores, periods)
+        least = threads.least_elements(profile, cell)
+        tiler = Tiler(shape, profile, self.itemsize, cost, cores, periods, least)
         burst = ceil_div(profile.burst_bytes, self.itemsize)
         if not is_reduced[-1]:
             burst = min(burst, ceil_div(profile.scratch_bytes, PARTIAL_BYTES * _SCRATCH_PER_SUMS))
@@ -125,6 +141,8 @@ class ReductionProblem:
             cores=min(cores, groups * kept_tiles),
             scratch_bytes=tiler.scratch_bytes,
             workspace_bytes=groups * outputs * partial_bytes if groups > 1 else 0,
+            threads=threads.count(profile, tiler.tile, cell),
+            cell=cell,
             groups=groups,
             order=order,
         )

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from math import prod
 
-from .plan import Plan, idle_plan, taker_of
-from .profile import Profile, Shape, ceil_div, round_up
+from . import threads
+from .plan import Plan, count_tiles, idle_plan, taker_of
+from .profile import Profile, Shape, ceil_div, power_of_two_up_to, round_up
 from .tiler import Tiler
 
 _NARROW_ROW_BYTES = 128
@@ -12,6 +13,8 @@ _WIDE_ROW_BYTES = 4096
 _MANY_INDICES_PER_CORE = 64
 _TRAFFIC_PER_COPIED_BYTE = 6
 _BIN_ENTRY_BYTES = 8
+_CHAIN_BYTES = 16
+"""The registers that a GPU's thread spends on a chain's rows and its next update."""
 _MOST_CHUNK = 1 << 16
 _MOST_READERS = 4
 _TILES_PER_OWNER = 32
@@ -41,7 +44,7 @@ class ScatterPlan(Plan):
     copies: int = 0
     """Private copies of ref, which are merged at the end."""
     chain: int = 0
-    """On a GPU, how many sorted updates each lane folds, leaving one for the next pass."""
+    """On a GPU, how many sorted updates each thread folds, leaving one for the next pass."""
 
     @property
     def tasks(self) -> int:
@@ -119,14 +122,21 @@ class ScatterProblem:
         return "indices"
 
     def _plan_updates(self, profile: Profile, cores: int, strategy: str) -> Plan:
+        shape = (self.count, self.width)
+        cell = threads.row_cell(shape, profile, min(self.itemsize, self.result_itemsize))
+
         def cost(tile: Shape) -> int:
-            rows = sum(profile.footprint(tile, n) for n in (self.itemsize, self.result_itemsize))
-            return rows + tile[0] * _BIN_ENTRY_BYTES
+            sizes = (self.itemsize, self.result_itemsize)
+            if cell:  # Bytes are widened to 16 bits at least.
+                values = prod(tile) * sum(max(size, 2) for size in sizes)
+                return values + count_tiles(tile, cell) * _CHAIN_BYTES
+            return sum(profile.footprint(tile, n) for n in sizes) + tile[0] * _BIN_ENTRY_BYTES
 
         # A GPU's program takes a chain of tiles, and every core should have a program.
         chained = cores > 1 and not self.gathers
         spread = max(1, chained * profile.chain // profile.tiles_per_core)
-        tiler = Tiler((self.count, self.width), profile, self.itemsize, cost, cores * spread)
+        least = threads.least_elements(profile, cell)
+        tiler = Tiler(shape, profile, self.itemsize, cost, cores * spread, cell, least)
         if strategy == "columns":
             tiler.grow([1], most_elements=tiler.tile[0] * ceil_div(self.width, cores))
             tiler.grow([0])
@@ -153,6 +163,8 @@ class ScatterProblem:
             cores=cores,
             scratch_bytes=tiler.scratch_bytes,
             workspace_bytes=workspace_bytes,
+            threads=threads.count(profile, tiler.tile, cell),
+            cell=cell,
             problem=self,
             copies=copies,
             chain=profile.chain,
@@ -169,7 +181,7 @@ class ScatterProblem:
     def _plan_rows(self, profile: Profile, cores: int) -> Plan:
         owners = self._owners(profile, cores)
         # A power of two, so that finding a row's tile is a shift.
-        tile_rows = 1 << max(1, self.rows // (owners * _TILES_PER_OWNER)).bit_length() - 1
+        tile_rows = power_of_two_up_to(self.rows // (owners * _TILES_PER_OWNER))
         owners = min(owners, ceil_div(self.rows, tile_rows))
         cores = min(cores, owners)
         chunk = workspace_bytes = 0

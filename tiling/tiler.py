@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from math import lcm, prod
 
 from .plan import count_tiles
-from .profile import Profile, Shape, ceil_div, round_up
+from .profile import Profile, Shape, ceil_div, power_of_two_from, round_up
 
 
 class Tiler:
     """Starts from the smallest legal tile of `shape`.
 
     `cost` gives a tile's scratch bytes. The tile stays small enough for `cores` cores to share the
-    work evenly, and is cut at multiples of `periods` as well as of the device's blocks.
+    work evenly, though not under `least_elements` for that. It is cut at multiples of `periods` as
+    well as of the device's blocks.
     """
 
     def __init__(
@@ -23,6 +24,7 @@ class Tiler:
         cost: Callable[[Shape], int],
         cores: int = 1,
         periods: Shape | None = None,
+        least_elements: int = 0,
     ) -> None:
         self.shape, self.profile, self.cost = shape, profile, cost
         self.multiples = profile.multiples(len(shape), itemsize)
@@ -30,9 +32,9 @@ class Tiler:
             self.multiples = tuple(map(lcm, self.multiples, periods))
         self.whole = shape
         if profile.power_of_two:
-            self.whole = tuple(1 << (n - 1).bit_length() for n in shape)
+            self.whole = tuple(map(power_of_two_from, shape))
         self.tile: Shape = tuple(map(min, self.multiples, self.whole))
-        self.most_elements = prod(self.whole) // profile.tiles_for(cores)
+        self.most_elements = max(least_elements, prod(self.whole) // profile.tiles_for(cores))
 
     @property
     def tiles(self) -> int:

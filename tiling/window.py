@@ -1,6 +1,7 @@
 """A pooling window along one axis."""
 
 from dataclasses import dataclass
+from math import gcd
 
 from .profile import ceil_div
 
@@ -31,6 +32,16 @@ class Window:
         """The most taps of one window that can land inside the input."""
         return min(self.size, ceil_div(self.inputs, self.dilation))
 
+    @property
+    def is_always_inside(self) -> bool:
+        """Whether every tap of every window lands inside the input."""
+        return not self.padding and self.inputs_under(self.outputs) <= self.inputs
+
+    @property
+    def covers_axis(self) -> bool:
+        """Whether there is one window, whose taps are exactly the inputs."""
+        return self.outputs == 1 and self.size == self.inputs and self.is_always_inside
+
     def inputs_under(self, outputs: int) -> int:
         """The stretch of the padded input that a run of outputs reads."""
         return (outputs - 1) * self.stride + self.span
@@ -38,6 +49,11 @@ class Window:
     def outputs_over(self, inputs: int) -> int:
         """The most windows that reach a run of inputs."""
         return min(self.outputs, ceil_div(inputs + self.span - 1, self.stride))
+
+    def outputs_over_cell(self, inputs: int) -> int:
+        """`outputs_over`, for a run that starts at a multiple of its length."""
+        slack = (self.padding + inputs - 1) % gcd(inputs, self.stride)
+        return self.outputs_over(inputs - slack)
 
     def trimmed(self) -> "Window":
         """The same taps, by attributes that are at most a few times `inputs`.

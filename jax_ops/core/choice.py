@@ -21,6 +21,8 @@ class Choice:
     plan: Plan | None
     """None where XLA does the tiling."""
     backend: str = "xla"
+    compiler: str | None = None
+    """On a GPU, "mosaic" or "triton"."""
 
 
 def choose(
@@ -59,7 +61,7 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
     if isinstance(profile, str):
         return fall_back(profile)
     if named == "pallas" and profile.backend == "native":
-        profile = PROFILES["tpu-v5e" if _absence(PROFILES["h100"]) else "h100"]
+        profile = PROFILES["h100"]
     if named == "native" and profile.backend != "native":
         return fall_back(f"the native kernels run on CPU only, not on {profile.name}")
     if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
@@ -71,18 +73,16 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
             "the compiler shards the program over several devices (Auto axes);"
             " use Explicit axes or jax.shard_map to run a kernel on each shard"
         )
-    if reason := _absence(profile):
-        return fall_back(f"{reason}, so this is only a plan", plan)
-    assert profile.backend
+    if profile.backend is None:
+        return fall_back(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
+    compiler = None
+    if profile.backend == "gpu" and (isinstance(device, str) or device.backend == "gpu"):
+        compilers = backends.load("gpu").compilers
+        compiler, reason = compilers.choose(profile.compute_capability, kernel.route.compiler)
+        if not compiler:
+            return fall_back(reason)
     arrays = [*types, *kernel.signature(types).results]
     if reason := backends.load(profile.backend).refusal(plan, arrays):
         return fall_back(reason)
     implementation: Name = "native" if profile.backend == "native" else "pallas"
-    return Choice(kernel.name, implementation, None, plan, profile.backend)
-
-
-def _absence(profile: Profile) -> str | None:
-    """Why this JAX can run no kernel for the device, if so."""
-    if profile.backend is None:
-        return f"JAX has no back end for {profile.name}"
-    return backends.load("gpu").ABSENCE if profile.backend == "gpu" else None
+    return Choice(kernel.name, implementation, None, plan, profile.backend, compiler)

@@ -1,26 +1,46 @@
 """Finds the profile of the device that a program is being compiled for."""
 
 import re
+from dataclasses import replace
+from typing import Any
 
 import jax
 
 from ..tiling import PROFILES, Profile
 
 _BEFORE_AMPERE = re.compile(r"Tesla|GTX|TITAN|Quadro|RTX 20\d\d\b|\b([KMPV]\d+|T4G?|MX\d+)\b")
+_CAPABILITY_BY_NAME = {
+    r"\b(A100|A800|A30)\b": "8.0",
+    r"\b(A10G?|A16|A2|A40)\b|RTX (30\d\d|A\d+)\b": "8.6",
+    r"\bL(4|20|40S?)\b|RTX 40\d\d\b|\bAda\b": "8.9",
+    r"\bG?H(20|100|200|800)\b": "9.0",
+    r"\bG?B[12]00\b": "10.0",
+    r"\bG?B300\b": "10.3",
+    r"\bThor\b": "11.0",
+    r"RTX 50\d0\b|RTX PRO": "12.0",
+    r"\bGB10\b": "12.1",
+}
+"""For the device of an abstract mesh, which has only a name."""
 
 
-def profile_for(platform: str) -> Profile | str:
-    """The profile, or else the reason why the device has no kernels."""
+def profile_for(platform: str, client: Any = None) -> Profile | str:
+    """The profile, or else the reason why the device has no kernels.
+
+    `client` is the one that will compile the program, if that is known.
+    """
     if platform == "cpu":
         return PROFILES["cpu"]
     if platform not in ("cuda", "tpu"):
         return f"there are no kernels for the {platform} platform"
-    kind, capability = _describe_device("gpu" if platform == "cuda" else platform)
+    kind, capability = _describe_device("gpu" if platform == "cuda" else platform, client)
     if platform == "tpu":
         return PROFILES["tpu-v6e" if re.search(r"v6|7x", kind) else "tpu-v5e"]
+    if not capability:
+        named = (c for pattern, c in _CAPABILITY_BY_NAME.items() if re.search(pattern, kind))
+        capability = next(named, None)
     if float(capability) < 8 if capability else _BEFORE_AMPERE.search(kind):
         return f"the GPU kernels need compute capability 8.0, which a {kind} lacks"
-    return PROFILES["h100"]
+    return replace(PROFILES["h100"], compute_capability=capability)
 
 
 def default_device() -> jax.Device:
@@ -36,12 +56,16 @@ def default_platform() -> str:
     return "cuda" if "cuda" in device.client.platform_version else "rocm"
 
 
-def _describe_device(platform: str) -> tuple[str, str | None]:
-    # Lowering is told no device, so ask the mesh, and then the default device.
-    device = default_device()
-    meshed = jax.sharding.get_abstract_mesh().abstract_device
-    if meshed is not None and meshed.device_kind != device.device_kind:
-        return meshed.device_kind, None
-    if device.platform == platform:
-        return device.device_kind, getattr(device, "compute_capability", None)
-    return "", None
+def _describe_device(platform: str, client: Any) -> tuple[str, str | None]:
+    """Lowering is told no device, so this asks the mesh, and then looks at all that could be meant.
+
+    Only the oldest and the newest cards lack kernels, so of mixed cards one of those decides.
+    """
+    devices = [d for d in (client or default_device().client).devices() if d.platform == platform]
+    found = [(d.device_kind, getattr(d, "compute_capability", None)) for d in devices]
+    if (meshed := jax.sharding.get_abstract_mesh().abstract_device) is not None:
+        return meshed.device_kind, dict(found).get(meshed.device_kind)
+    found.sort(key=lambda card: float(card[1] or 0))
+    if not found:
+        return "", None
+    return found[0] if float(found[0][1] or 0) < 8 else found[-1]

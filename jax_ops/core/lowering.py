@@ -8,6 +8,7 @@ from jax.interpreters import mlir
 from jax.sharding import ManualAxisType
 
 from ..native.library import warn_if_cause_of
+from ..tiling import Profile
 from .backends import Backend
 from .choice import Choice, choose, choose_shortcut
 from .devices import profile_for
@@ -30,8 +31,9 @@ def _implement(
     types = cast(Types, context.avals_in)
     if can_map(types):
         return on_each_shard(kernel.on_shard, kernel.signature(types), types)
-    results, device = cast(Types, context.avals_out), profile_for(platform)
-    partitioned = _compiler_partitions(context.module_context.axis_context)
+    results, module = cast(Types, context.avals_out), context.module_context
+    device = profile_for(platform, module.backend)
+    partitioned = _compiler_partitions(module.axis_context)
     if not isinstance(kernel, Shortcut):
         choice = choose(kernel, types, device, partitioned)
     elif shortcut := choose_shortcut(kernel, types, device, partitioned):
@@ -39,6 +41,9 @@ def _implement(
     else:
         return left_to_compiler(lambda *operands: list(kernel.long_way(*operands)), results)
     warn_if_cause_of(choice.reason)
+    exported = module.lowering_parameters.for_export
+    if exported and not kernel.route.implementation and not _is_safe_to_export(choice, device):
+        choice = Choice(kernel.name, "xla", None, None)
     backend = _backend(
         choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked
     )
@@ -51,8 +56,16 @@ def _backend(choice: Choice, partitioned: bool, *, interpret: bool, checked: boo
         return Backend("xla", partitioned=partitioned)
     if choice.backend == "native":
         return Backend("native", plan=choice.plan)
-    execution = "compiled" if not interpret else "checked" if checked else "interpreted"
+    execution = choice.compiler or "compiled"
+    if interpret:
+        execution = "checked" if checked else "interpreted"
     return Backend(choice.backend, plan=choice.plan, execution=execution)
+
+
+def _is_safe_to_export(choice: Choice, device: Profile | str) -> bool:
+    """JAX refuses to export Triton's kernels, and an unknown card may not run Mosaic's."""
+    known_card = isinstance(device, Profile) and device.compute_capability is not None
+    return choice.compiler is None or (choice.compiler == "mosaic" and known_card)
 
 
 def _compiler_partitions(axis_context: Any) -> bool:

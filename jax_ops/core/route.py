@@ -13,8 +13,8 @@ Implementation = Name | None
 class Route:
     """A static parameter of every kernel call, which its derivatives inherit.
 
-    Users set only `implementation`. Tests pass a whole Route as `implementation=` to reach other
-    plans, since `jit`'s cache would hide a patched global.
+    Users set only `implementation`. Tests and benchmarks pass a whole Route as `implementation=` to
+    reach other plans, since `jit`'s cache would hide a patched global.
     """
 
     implementation: Implementation = None
@@ -23,9 +23,12 @@ class Route:
     strategy: str | None = None
     checked: bool = False
     """Whether the Pallas interpreter checks every access, which takes host callbacks."""
+    compiler: Literal["mosaic", "triton"] | None = None
+    """Replaces the default compiler of the GPU kernels."""
 
     def __repr__(self) -> str:
-        overrides = [self.profile and self.profile.name, self.strategy, self.checked and "checked"]
+        profile, checked = self.profile and self.profile.name, self.checked and "checked"
+        overrides = [profile, self.strategy, checked, self.compiler]
         return "/".join([self.implementation or "default", *map(str, filter(None, overrides))])
 
 

@@ -1,4 +1,4 @@
-"""Kernels for NVIDIA GPUs, compiled by Triton. docs/gpu.md describes them."""
+"""Kernels for NVIDIA GPUs, compiled by Mosaic GPU or Triton. docs/gpu.md describes them."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,15 +7,15 @@ from jax.core import ShapedArray
 
 from ...tiling import Plan
 from ...tiling.pooling import PoolPlan
+from . import compilers
 from .elementwise import gate
 from .pooling import pool
 from .pooling_grad import pool_grad
 from .reduction import sum_squares
 from .scatter import count_ties, gather_ties, scatter
-from .triton import ABSENCE
 
 __all__ = [
-    "ABSENCE",
+    "compilers",
     "count_ties",
     "gate",
     "gather_ties",

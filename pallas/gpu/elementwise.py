@@ -1,17 +1,14 @@
 """The threshold and its gradient: a program for each tile of the result."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from ...tiling.elementwise import ElementwisePlan
-from .. import Execution
 from ..elementwise import gated
-from .launch import launch
-from .memory import Buffer, Mask
-from .tile import Tile, threads_for, unravel
+from .launch import Execution, launch
+from .program import Buffer, Program, register_dtype
+from .tile import Tile, unravel
 
 
 def gate(
@@ -21,27 +18,27 @@ def gate(
     plan: ElementwisePlan,
     execution: Execution,
 ) -> Array:
-    def program(number: Array, *buffers: Buffer) -> None:
+    limit, fill = (constant.astype(register_dtype(constant.dtype)) for constant in (limit, fill))
+
+    def body(program: Program, *buffers: Buffer) -> None:
         *sources, result = buffers
-        tile = Tile(plan.shape, plan.tile, unravel(number, plan.grid))
+        tile = Tile(program, plan.shape, plan.tile, plan.cell, unravel(program.number, plan.grid))
+        values = list(map(tile.load, sources, plan.operand_shapes))
+        result.store(tile.offsets(), gated(values[0], values[-1], limit, fill), tile.inside())
 
-        def work(inside: Callable[..., Mask]) -> None:
-            values = [
-                source.load(tile.offsets(shape), inside(shape))
-                for source, shape in zip(sources, plan.operand_shapes, strict=True)
-            ]
-            result.store(tile.offsets(), gated(values[0], values[-1], limit, fill), inside())
+        if rest := tile.remainder():
+            offsets, mask = rest
+            values = [source.load(offsets * (source.size > 1), mask) for source in sources]
+            result.store(offsets, gated(values[0], values[-1], limit, fill), mask)
 
-        tile.with_mask(work)
-
-    dtype = operands[0].dtype
+    shape = jnp.broadcast_shapes(*(x.shape for x in operands))
     (result,) = launch(
-        program,
+        body,
         operands,
-        [ShapeDtypeStruct(jnp.broadcast_shapes(*(x.shape for x in operands)), dtype)],
+        [ShapeDtypeStruct(shape, operands[0].dtype)],
         name="gate",
         programs=plan.tiles,
-        threads=threads_for(plan.shape, plan.tile, dtype.itemsize, vectors=2),
+        threads=plan.threads,
         execution=execution,
     )
     return result

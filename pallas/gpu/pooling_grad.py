@@ -1,29 +1,22 @@
-"""The gradient of max pooling. A lane owns one input, and adds what the windows over it send.
+"""The gradient of max pooling. A thread owns some inputs, and adds what the windows over them send.
 
-The inputs between the starts of two neighbouring windows form a *cell*. They lie under much the
-same windows, so a tile is viewed as (cell, phase) along each axis, and loads once for a whole cell.
+Neighbouring inputs lie under much the same windows. So a cell is a few rows of one vector, and each
+window's argmax and gradient are loaded once for all of them.
 """
 
 from functools import partial
-from itertools import chain
 from math import prod
 
 import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct, lax
+import numpy as np
+from jax import Array, ShapeDtypeStruct
 
 from ...numerics import sum_dtype
 from ...tiling.pooling import PoolPlan
-from ...tiling.profile import Shape, ceil_div
 from ...tiling.window import Window
-from .. import Execution
-from .launch import launch
-from .memory import Buffer, all_of
+from .launch import Execution, launch
+from .program import Buffer, Program, all_of
 from .tile import Index, Tile, quotient, ravel, repeat, unravel
-
-_LANES_PER_THREAD = 16
-
-_MOST_PHASES = 4
-"""A thread holds every phase of its cells, and needs several cells to keep loads in flight."""
 
 
 def pool_grad(
@@ -36,53 +29,49 @@ def pool_grad(
     execution: Execution,
 ) -> Array:
     (result,) = launch(
-        partial(_program, plan),
+        partial(_body, plan),
         [grad, argmax],
         [ShapeDtypeStruct(plan.result_shape(grad.shape, channels_last), grad.dtype)],
         name="pool_grad",
         programs=plan.tiles,
-        threads=prod(plan.tile) // _LANES_PER_THREAD,
+        threads=plan.threads,
         execution=execution,
     )
     return result
 
 
-def _program(plan: PoolPlan, number: Array, grad: Buffer, argmax: Buffer, result: Buffer) -> None:
-    windows, phases = plan.problem.windows, _phases(plan)
+def _body(plan: PoolPlan, program: Program, grad: Buffer, argmax: Buffer, result: Buffer) -> None:
+    windows, channels = plan.problem.windows, plan.problem.channels
+    # Vectors run along the last axis: the channels, or if there is only one, W.
+    rank = 5 if channels > 1 else 4
+    shape, sides, cell, grid = (n[:rank] for n in (plan.shape, plan.tile, plan.cell, plan.grid))
+    tile = Tile(program, shape, sides, cell, unravel(program.number, grid))
+    volume, lengths, firsts = shape[1:4], cell[1:4], tile.coordinates[1:4]
+    rows = [row[1:4] for row in np.ndindex(*cell[:-1], 1)]
+    box = tuple(map(_count_candidates, windows, lengths))
 
-    def in_cells(sizes: Shape) -> Shape:
-        return tuple(chain(*((ceil_div(n, p), p) for n, p in zip(sizes, phases, strict=True))))
-
-    position = [digit for index in unravel(number, plan.grid) for digit in (index, 0)]
-    tile = Tile(in_cells(plan.shape), in_cells(plan.tile), position)
-    firsts = [cell * p for cell, p in zip(tile.coordinates[::2], phases, strict=True)]
-    inputs = [first + phase for first, phase in zip(firsts, tile.coordinates[1::2], strict=True)]
-    place = jnp.asarray(ravel(inputs[1:4], plan.shape[1:4]), argmax.dtype)
-    box = tuple(map(_count_candidates, windows, phases[1:4]))
-
-    def visit(step: Array, total: Array) -> Array:
-        candidates = map(_candidate, windows, phases[1:4], firsts[1:4], unravel(step, box))
+    def visit(step: Index, totals: list[Array]) -> list[Array]:
+        candidates = map(_candidate, windows, lengths, firsts, unravel(step, box))
         outputs, exist = zip(*candidates, strict=True)
-        offsets = ravel((firsts[0], *outputs, firsts[4]), plan.problem.output_shape)
+        position = (tile.coordinates[0], *outputs, *tile.coordinates[4:])
+        offsets = tile.full(0, np.int32, 1) + ravel(position, plan.problem.output_shape[:rank])
         mask = all_of(tile.inside(), *exist)
         # Neither load waits for the other.
-        named, value = argmax.load(offsets, mask), grad.load(offsets, mask)
-        return jnp.where(named == place, total + value.astype(total.dtype), total)
+        named, value = (b.load(offsets, mask, width=plan.cell[4]) for b in (argmax, grad))
+        distance = named - jnp.asarray(ravel(firsts, volume), named.dtype)
+        if channels == 1:
+            distance -= tile.elements().astype(distance.dtype)
+        return [
+            jnp.where(distance == ravel(row, volume), total + value.astype(total.dtype), total)
+            for row, total in zip(rows, totals, strict=True)
+        ]
 
-    total = repeat(prod(box), visit, lax.full(tile.lanes(), 0, sum_dtype(grad.dtype)))
-    in_last_cells = (i < n for i, n, p in zip(inputs, plan.shape, phases, strict=True) if n % p)
-    offsets = jnp.broadcast_to(ravel(inputs, plan.shape), total.shape)
-    result.store(offsets, total, all_of(tile.inside(), *in_last_cells))
-
-
-def _phases(plan: PoolPlan) -> Shape:
-    """A cell's length along each axis of the plan: the stride where it divides the tile, else 1."""
-    phases = [1] * len(plan.shape)
-    for axis, window in reversed(list(enumerate(plan.problem.windows, 1))):
-        divides = plan.tile[axis] % window.stride == 0
-        if divides and window.dilation == 1 and prod(phases) * window.stride <= _MOST_PHASES:
-            phases[axis] = window.stride
-    return tuple(phases)
+    totals = repeat(prod(box), visit, [tile.full(0, sum_dtype(grad.dtype))] * len(rows))
+    for row, total in zip(rows, totals, strict=True):
+        axes = zip(firsts, row, volume, lengths, strict=True)
+        before_end = (first + i < n for first, i, n, length in axes if i and n % length)
+        offsets = tile.offsets() + ravel(row, volume) * channels
+        result.store(offsets, total, all_of(tile.inside(), *before_end))
 
 
 def _goes_by_tap(window: Window) -> bool:
@@ -90,20 +79,16 @@ def _goes_by_tap(window: Window) -> bool:
     return window.size < window.outputs_over(1)
 
 
-def _count_candidates(window: Window, phases: int) -> int:
-    if phases == 1:
-        return window.size if _goes_by_tap(window) else window.outputs_over(1)
-    last = (window.padding + phases - 1) // window.stride
-    first = ceil_div(window.padding - window.span + 1, window.stride)
-    return min(window.outputs, last - first + 1)
+def _count_candidates(window: Window, length: int) -> int:
+    return window.size if _goes_by_tap(window) else window.outputs_over_cell(length)
 
 
-def _candidate(window: Window, phases: int, first: Array, number: Index) -> tuple[Array, Array]:
-    """One of the windows that may reach the cell whose first input is `first`; and if it does."""
+def _candidate(window: Window, length: int, first: Array, number: Index) -> tuple[Array, Array]:
+    """One of the windows that may reach the `length` inputs from `first`; and whether it does."""
     padded, stride = first + window.padding, window.stride
     if _goes_by_tap(window):
         start = padded - number * window.dilation
         output = quotient(start, stride)
         return output, (start >= 0) & (output * stride == start) & (output < window.outputs)
-    output = jnp.minimum(quotient(padded + (phases - 1), stride), window.outputs - 1) - number
+    output = jnp.minimum(quotient(padded + (length - 1), stride), window.outputs - 1) - number
     return output, (output >= 0) & (padded - output * stride < window.span)

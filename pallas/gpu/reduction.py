@@ -8,16 +8,14 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from ...numerics import Finish, finished, pick_scale, sum_dtype
-from ...tiling.profile import Shape, ceil_div
+from ...tiling.profile import Shape
 from ...tiling.reduction import LeavesPlan, ReductionPlan
-from .. import Execution
 from ..reduction import Axes, add_compensated, combine, leaf_by_leaf, scaled_squares
-from .launch import launch
-from .memory import Buffer, all_of
-from .tile import Index, Tile, repeat, share, threads_for, unravel
+from .launch import Execution, launch
+from .program import Buffer, Program, all_of
+from .tile import Tile, repeat, share, unravel
 
-_PLAIN_STEPS = 64
-"""A running float32 sum of this many terms is within 4e-6; more are added with compensation."""
+_DONE = -1
 
 
 def sum_squares(
@@ -37,12 +35,12 @@ def sum_squares(
 
     def run(finish: Finish, results: list[ShapeDtypeStruct]) -> list[Array]:
         return launch(
-            partial(_program, plan, wide, finish),
+            partial(_body, plan, wide, finish),
             [x],
             results,
             name="sum_squares",
             programs=plan.tasks,
-            threads=threads_for(plan.shape, plan.tile, x.dtype.itemsize, vectors=4),
+            threads=plan.threads,
             execution=execution,
         )
 
@@ -54,73 +52,75 @@ def sum_squares(
     return run(finish, [ShapeDtypeStruct(shape, dtype)])
 
 
-def _program(
-    plan: ReductionPlan, wide: np.dtype, finish: Finish, number: Array, x: Buffer, *results: Buffer
+def _body(
+    plan: ReductionPlan,
+    wide: np.dtype,
+    finish: Finish,
+    program: Program,
+    x: Buffer,
+    *results: Buffer,
 ) -> None:
-    task = _Task(plan, number)
+    task = _Task(plan, program)
     total, scale = task.sum_in_range(x, wide)
-    offsets = task.first.offsets(task.outputs) + task.group * prod(task.outputs)
+    offsets = task.outputs.offsets() + task.group * prod(task.outputs.shape)
     values = finished(total, scale, finish, results[0].dtype)
     for result, value in zip(results, values, strict=True):
-        result.store(offsets, value, task.first.inside(task.outputs))
+        result.store(offsets, value, task.outputs.inside())
 
 
 class _Task:
     """One program's work: a run of the steps that add to one tile of the outputs."""
 
-    def __init__(self, plan: ReductionPlan, number: Array) -> None:
-        self.plan = plan
-        self.outputs = self._only(plan.shape, reduced=False)
+    def __init__(self, plan: ReductionPlan, program: Program) -> None:
+        self.plan, self.program = plan, program
+        self.axes = [axis for axis, reduced in enumerate(plan.reduced) if reduced]
         kept_grid = self._only(plan.grid, reduced=False)
-        self.group, *position = unravel(number, (plan.groups, *kept_grid))
-        self.first = Tile(plan.shape, plan.tile, position)
+        self.group, *self.position = unravel(program.number, (plan.groups, *kept_grid))
         self.start, self.steps = share(plan.steps, plan.groups, self.group)
-        self.most_steps = ceil_div(plan.steps, plan.groups)
+        self.first = self._tile(0)
+        self.outputs = self.first.reduced(self.axes)
 
     def sum_in_range(self, x: Buffer, wide: np.dtype) -> tuple[Array, Array]:
-        """Sums unscaled; if an output leaves the safe range, once more with the scale it needs."""
-        one = lax.full(self.first.lanes(self.outputs), 1, wide)
+        """Sums unscaled, and then once more if some output turns out to need a scale."""
+        ones = self.outputs.full(1, wide)
         if not _squares_may_leave_range(x.dtype, wide):
-            return self._sum(x, one), one
+            return self._sum(x, ones), ones
 
-        def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            attempts, _, _, scale = state
+        def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            number, _, scale = state
             total = self._sum(x, scale)
-            _, needed = pick_scale(total, total, total)
-            unsafe = all_of(needed != 1, self.first.inside(self.outputs))
-            assert unsafe is not None
-            return (attempts - 1) * jnp.max(unsafe.astype(np.int32)), total, scale, needed
+            first = self.outputs.full(number, np.int32) == 0
+            needed = jnp.where(first, pick_scale(total, total, total)[1], scale)
+            changes = all_of(needed != scale, self.outputs.inside())
+            assert changes is not None
+            return jnp.where(self.program.any(changes), number + 1, _DONE), total, needed
 
-        start: tuple[Array, ...] = (lax.full((), 2, np.int32), one, one, one)
-        _, total, scale, _ = lax.while_loop(lambda state: state[0] > 0, attempt, start)
+        start = lax.full((), 0, np.int32), ones, ones
+        _, total, scale = lax.while_loop(lambda state: state[0] != _DONE, attempt, start)
         return total, scale
 
     def _sum(self, x: Buffer, scale: Array) -> Array:
-        if self.most_steps <= _PLAIN_STEPS:
-            return self._plain_sum(x, scale, self.start, self.steps)
+        """Each thread keeps its own sums, so that threads meet only at the end."""
+        scales = self.first.spread(scale, self.axes)
 
-        def add_run(run: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-            done = run * _PLAIN_STEPS
-            steps = jnp.minimum(self.steps - done, _PLAIN_STEPS)
-            return add_compensated(*sums, self._plain_sum(x, scale, self.start + done, steps))
+        def add_tile(step: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            tile = self._tile(self.start + step)
+            squares = scaled_squares(tile.load(x), scales)
+            return add_compensated(*sums, tile.reduce_in_threads("sum", squares, self.axes))
 
-        zero = jnp.zeros_like(scale)
-        return repeat(ceil_div(self.most_steps, _PLAIN_STEPS), add_run, (zero, zero))[0]
+        zeros = self.outputs.full(0, scale.dtype)
+        sums, _ = repeat(self.steps, add_tile, (zeros, zeros))
+        if rest := self.first.remainder():
+            # These may lie with threads that have no cell of a small tile.
+            sums += scaled_squares(x.load(*rest), scale)
+            return self.program.reduce("sum", sums, self.program.threads - 1, vectors=True)
+        return self.outputs.reduce("sum", sums, self.axes)
 
-    def _plain_sum(self, x: Buffer, scale: Array, start: Index, steps: Index) -> Array:
-        """Each lane keeps its own sum, so that threads meet only at the end."""
+    def _tile(self, step: Array | int) -> Tile:
         plan = self.plan
-
-        def add_tile(step: Array, sums: Array) -> Array:
-            along_reduced = unravel(start + step, self._only(plan.grid, reduced=True))
-            position = [a + b for a, b in zip(self.first.position, along_reduced, strict=True)]
-            tile = Tile(plan.shape, plan.tile, position)
-            values = tile.with_mask(lambda inside: x.load(tile.offsets(), inside()))
-            return sums + scaled_squares(values, scale)
-
-        sums = repeat(steps, add_tile, lax.full(self.first.lanes(), 0, scale.dtype))
-        reduced = (axis for axis, flag in enumerate(plan.reduced) if flag)
-        return jnp.sum(sums, self.first.dimensions(reduced), keepdims=True)
+        along_reduced = unravel(step, self._only(plan.grid, reduced=True))
+        position = [a + b for a, b in zip(self.position, along_reduced, strict=True)]
+        return Tile(self.program, plan.shape, plan.tile, plan.cell, position)
 
     def _only(self, sizes: Shape, *, reduced: bool) -> Shape:
         """`sizes`, with 1 for the axes of the other kind."""

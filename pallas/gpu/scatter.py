@@ -1,6 +1,6 @@
 """Scatter max and min, and their derivative, without atomics, which drop NaN and lack dtypes.
 
-The updates are sorted by row, and each lane folds a *chain* of consecutive ones. It applies every
+The updates are sorted by row, and each thread folds a *chain* of consecutive ones. It applies each
 run of equal rows that ends inside its chain, so no row has two writers, and leaves its last run to
 the next pass. Each pass is shorter by the chain's length, however the indices repeat.
 """
@@ -13,17 +13,16 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from ...numerics import Extreme, extreme, sum_dtype
-from ...tiling.profile import Shape, ceil_div
+from ...tiling.profile import Shape, ceil_div, power_of_two_from
 from ...tiling.scatter import ScatterPlan
-from .. import Execution
 from ..scatter import flat_rows
-from .launch import launch
-from .memory import Buffer, Mask, all_of
-from .tile import Tile, repeat, threads_for, unravel
+from .launch import Execution, launch
+from .program import Buffer, Mask, Program, all_of, register_dtype
+from .tile import Index, Tile, repeat, unravel
 
 Combine = Callable[[Array, Array], Array]
 Term = Callable[..., Array]
-"""What an update contributes, given the sources, its offsets, those of its row, and a mask."""
+"""What an update contributes, given the sources, its offsets, its row's, a mask and a width."""
 
 
 def scatter(
@@ -63,37 +62,40 @@ def gather_ties(
     plan: ScatterPlan,
     execution: Execution,
 ) -> Array:
-    def program(number: Array, rows: Buffer, share: Buffer, *buffers: Buffer) -> None:
+    def body(program: Program, rows: Buffer, share: Buffer, *buffers: Buffer) -> None:
         *compared, gathered = buffers
-        tile = Tile(plan.shape, plan.tile, unravel(number, plan.grid))
-        update, column = tile.coordinates
-        row = rows.load(update, tile.inside((plan.problem.count, 1)))
-        landing = row * plan.problem.width + column
-        lands = all_of(tile.inside(), row < plan.problem.rows)
-        tied = _is_tie(compared, tile.offsets(), landing, lands)
-        shares = jnp.where(tied, share.load(landing, lands), 0)
+        tile = Tile(program, plan.shape, plan.tile, plan.cell, unravel(program.number, plan.grid))
+        row = tile.load(rows, (plan.problem.count, 1))
+        landing = row * plan.problem.width + tile.coordinates[1]
+        lands, width = all_of(tile.inside(), row < plan.problem.rows), plan.cell[1]
+        tied = _is_tie(compared, tile.offsets(), landing, lands, width)
+        shares = jnp.where(tied, share.load(landing, lands, width=width), 0)
         gathered.store(tile.offsets(), shares, tile.inside())
 
     (gathered,) = launch(
-        program,
+        body,
         [flat_rows(result, indices, batch_rank), share, updates, result],
         [ShapeDtypeStruct(updates.shape, share.dtype)],
         name="gather_ties",
         programs=plan.tiles,
-        threads=threads_for(plan.shape, plan.tile, share.dtype.itemsize, vectors=2),
+        threads=plan.threads,
         execution=execution,
     )
     return gathered
 
 
-def _value(buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask) -> Array:
-    return buffers[0].load(offsets, mask)
+def _value(
+    buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask, width: int
+) -> Array:
+    return buffers[0].load(offsets, mask, width=width)
 
 
-def _is_tie(buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask) -> Array:
+def _is_tie(
+    buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask, width: int
+) -> Array:
     updates, result = buffers
-    wide = sum_dtype(updates.dtype)
-    return updates.load(offsets, mask).astype(wide) == result.load(landing, mask).astype(wide)
+    update, best = updates.load(offsets, mask, width=width), result.load(landing, mask, width=width)
+    return update.astype(sum_dtype(update.dtype)) == best.astype(sum_dtype(best.dtype))
 
 
 def _fold(
@@ -110,12 +112,10 @@ def _fold(
     # A radix sort takes a pass for each byte of the key.
     keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
     keys, order = lax.sort_key_val(keys, lax.iota(np.int32, keys.size))
-    itemsize = plan.problem.itemsize
-    vectors = 2 if itemsize > 1 else 1  # A vector of bytes alone fills 16 registers.
     operands, span = [order, *sources], 1
     while items := keys.size // span:
         chains, left = ceil_div(items, plan.chain), items // plan.chain
-        sides = (min(plan.tile[0], 1 << (chains - 1).bit_length()), plan.tile[1])
+        sides = (min(plan.tile[0], power_of_two_from(chains)), plan.tile[1])
         left_over = [ShapeDtypeStruct((left, plan.problem.width), target.dtype)] if left else []
         *operands, target = launch(
             partial(_fold_chains, plan, combine, term, span, sides),
@@ -123,7 +123,7 @@ def _fold(
             [*left_over, target],
             name=name,
             programs=ceil_div(chains, sides[0]) * plan.grid[1],
-            threads=threads_for(plan.shape, sides, itemsize, vectors),
+            threads=plan.threads,
             execution=execution,
         )
         term, span = _value, span * plan.chain
@@ -136,7 +136,7 @@ def _fold_chains(
     term: Term,
     span: int,
     sides: Shape,
-    number: Array,
+    program: Program,
     keys: Buffer,
     *buffers: Buffer,
 ) -> None:
@@ -144,33 +144,37 @@ def _fold_chains(
 
     Items past the end count as dropped, so a chain that is cut short leaves nothing.
     """
-    width, no_row, items = plan.problem.width, plan.problem.rows, keys.size // span
+    columns, no_row, items = plan.problem.width, plan.problem.rows, keys.size // span
     *sources, target = buffers
     order = sources.pop(0) if span == 1 else None
     left_over = sources.pop() if items >= plan.chain else None
 
-    shape = (ceil_div(items, plan.chain), width)
-    tile = Tile(shape, sides, unravel(number, tuple(map(ceil_div, shape, sides))))
+    shape, width = (ceil_div(items, plan.chain), columns), plan.cell[1]
+    position = unravel(program.number, tuple(map(ceil_div, shape, sides)))
+    tile = Tile(program, shape, sides, plan.cell, position)
     chain, column = tile.coordinates
-    in_row = tile.inside((1, width))
-    # Small integers that are packed into registers take more instructions, and spill.
-    packed = target.dtype.kind in "biu" and target.dtype.itemsize < 4
-    held = np.int32 if packed else target.dtype
 
-    def fold_item(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        run_row, run = state
+    def look_up(step: Index) -> tuple[Array, Array]:
+        """An item's row, and where its values lie in the sources."""
         item = chain * plan.chain + step
-        row = keys.load(item * span + (span - 1), item < items, no_row).astype(np.int32)
-        source = item if order is None else order.load(item, item < items)
-        lands = all_of(row < no_row, in_row)
-        value = term(sources, source * width + column, row * width + column, lands).astype(held)
+        exists = all_of(item < items, tile.inside())
+        row = keys.load(item * span + (span - 1), exists, no_row).astype(np.int32)
+        return row, item if order is None else order.load(item, exists)
 
-        landing = run_row * width + column
-        ends = all_of(row != run_row, run_row < no_row, in_row)
-        target.store(landing, combine(target.load(landing, ends).astype(held), run), ends)
-        return row, jnp.where(row == run_row, combine(run, value), value)
+    def fold_item(step: Index, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        run_row, run, row, source = state
+        # Looking one item ahead lets all the loads of a step be in flight together.
+        next_row, next_source = look_up(step + 1)
+        landing, lands = row * columns + column, row < no_row
+        ends = lands & (row != next_row) & (step < plan.chain - 1)
+        value = term(sources, source * columns + column, landing, lands, width).astype(run.dtype)
+        present = target.load(landing, ends, width=width)
+        run = jnp.where(row == run_row, combine(run, value), value)
+        target.store(landing, combine(present, run), ends)
+        return row, run, next_row, next_source
 
-    start = lax.full(chain.shape, no_row, np.int32), lax.full(tile.lanes(), 0, held)
-    _, run = repeat(min(plan.chain, items + 1), fold_item, start)
+    no_run = tile.full(no_row, np.int32, 1), tile.full(0, register_dtype(target.dtype))
+    start: tuple[Array, ...] = (*no_run, *look_up(0))
+    _, run, _, _ = repeat(min(plan.chain, items), fold_item, start)
     if left_over is not None:
-        left_over.store(tile.offsets(), run, all_of(chain < items // plan.chain, in_row))
+        left_over.store(tile.offsets(), run, all_of(chain < items // plan.chain, tile.inside()))

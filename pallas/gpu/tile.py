@@ -7,15 +7,13 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
 
 from ...tiling.profile import Shape
-from .memory import Mask, all_of
+from .program import Buffer, Mask, Program, Reduction, all_of
 
 T = TypeVar("T")
 Index = Array | int
-
-_VECTOR_BYTES = 16
-_REGISTER_BYTES = 4
 
 
 def quotient(dividend: Array, divisor: int) -> Array:
@@ -61,59 +59,98 @@ def repeat(times: Index, step: Callable[[Any, T], T], state: T) -> T:
 
 
 class Tile:
-    """The box of `sides` at one `position` of the grid over `shape`, with a lane for each element.
+    """The box of `sides` at one `position` of the grid over `shape`, cut into boxes of `cell`.
 
-    Values have an axis only for the sides longer than 1. One that does not vary along a side has
-    length 1 there, so that index arithmetic is done once for a whole row or column.
+    Methods that take a `shape` work on the tile's part of an array that has length 1 along the axes
+    where it is broadcast.
     """
 
-    def __init__(self, shape: Shape, sides: Shape, position: Sequence[Index]) -> None:
-        self.shape, self.sides, self.position = shape, sides, position
-        self._spread = [axis for axis, side in enumerate(sides) if side > 1] or [0]
+    def __init__(
+        self, program: Program, shape: Shape, sides: Shape, cell: Shape, position: Sequence[Index]
+    ) -> None:
+        self.program, self.shape, self.sides, self.cell = program, shape, sides, cell
+        self.position = position
+        self._grid = tuple(side // length for side, length in zip(sides, cell, strict=True))
+        self._cells = max(prod(self._grid), program.threads)
+        self._left_over = shape[0] % cell[0] if len(shape) == 1 else 0
+        self._numbers = program.cell_numbers(self._cells)
         self.coordinates = [self._coordinate(axis) for axis in range(len(shape))]
+        """Those of the first element of each cell."""
 
-    def lanes(self, shape: Shape | None = None) -> Shape:
-        """The shape of the tile's part of an array, which has length 1 where it is broadcast."""
-        shape = shape or self.shape
-        return tuple(self.sides[axis] if shape[axis] > 1 else 1 for axis in self._spread)
+    def elements(self) -> Array:
+        """How far each element of a cell lies from the first, along the last axis."""
+        return self.program.element_numbers(self.cell[-1], self._cells)
 
-    def dimensions(self, axes: Iterable[int]) -> tuple[int, ...]:
-        """Where these axes are among a value's."""
-        return tuple(self._spread.index(axis) for axis in axes if axis in self._spread)
+    def full(self, value: ArrayLike, dtype: DTypeLike, width: int | None = None) -> Array:
+        """One value in each element of a cell's last axis, or in `width` of them."""
+        return lax.full((width or self.cell[-1], self._numbers.shape[1]), value, dtype)
 
     def offsets(self, shape: Shape | None = None) -> Array:
-        """Of the tile's part of an array."""
         offsets = ravel(self.coordinates, shape or self.shape)
-        return lax.full(self.lanes(shape), 0, np.int32) if isinstance(offsets, int) else offsets
+        return self.full(0, np.int32, 1) if isinstance(offsets, int) else offsets
 
     def inside(self, shape: Shape | None = None) -> Mask:
-        """Which of those offsets exist. Axes that have no tail need no mask."""
-        axes = zip(self.coordinates, shape or self.shape, self.sides, strict=True)
-        return all_of(*(index < size for index, size, side in axes if size > 1 and size % side))
+        """Which cells start inside the array. An axis that has no tail needs no mask."""
+        axes = zip(self.coordinates, shape or self.shape, self.shape, self.sides, strict=True)
+        return all_of(
+            self._numbers < prod(self._grid) if prod(self._grid) < self._cells else None,
+            *(i < n - self._left_over for i, n, whole, side in axes if n == whole and n % side),
+        )
 
-    def with_mask(self, work: Callable[[Callable[..., Mask]], T]) -> T:
-        """Calls `work(inside)`, where `inside` masks nothing if the tile is whole.
+    def remainder(self) -> tuple[Array, Array] | None:
+        """The offsets and mask of what follows a flat array's last whole vector, if anything does.
 
-        A mask against an odd length would split every vector access into scalar ones. With several
-        axes there is nothing to gain, since rows of an odd length start unaligned.
+        No tile has those elements. The first program is to take them, one for each thread.
         """
-        if len(self.shape) > 1 or self.shape < self.sides or self.shape[0] % self.sides[0] == 0:
-            return work(self.inside)
-        whole = self.position[0] < self.shape[0] // self.sides[0]
-        return lax.cond(whole, lambda: work(lambda shape=None: None), lambda: work(self.inside))
+        if not self._left_over:
+            return None
+        thread = self.program.cell_numbers(self.program.threads)
+        mask = (thread < self._left_over) & (self.program.number == 0)
+        return thread + (self.shape[0] - self._left_over), mask
+
+    def load(self, buffer: Buffer, shape: Shape | None = None) -> Array:
+        """Reads each cell as one vector, or an element at a time if it may overhang its row."""
+        length = (shape or self.shape)[-1]
+        offsets, inside, width = self.offsets(shape), self.inside(shape), self.cell[-1]
+        if length == 1 or (length - self._left_over) % width == 0:
+            return buffer.load(offsets, inside, width=min(width, length))
+        elements = self.elements()
+        in_row = self.coordinates[-1] + elements < length
+        return buffer.load(offsets + elements, all_of(inside, in_row))
+
+    def reduce(self, reduction: Reduction, values: Array, axes: Sequence[int]) -> Array:
+        """The result is laid out like the tile `reduced(axes)`."""
+        vectors = len(self.shape) - 1 in axes
+        return self.program.reduce(reduction, values, self._bits(axes), vectors)
+
+    def reduce_in_threads(self, reduction: Reduction, values: Array, axes: Sequence[int]) -> Array:
+        """As much of `reduce` as each thread can do alone. `reduced(axes).reduce` does the rest."""
+        vectors = len(self.shape) - 1 in axes
+        bits = self._bits(axes) & -self.program.threads
+        return self.program.reduce(reduction, values, bits, vectors)
+
+    def spread(self, values: Array, axes: Sequence[int]) -> Array:
+        """Lays out the results of `reduce` like the values that they came from."""
+        return self.program.spread(values, self._bits(axes), self._cells)
+
+    def reduced(self, axes: Sequence[int]) -> "Tile":
+        """The tile of a reduction's results. Of the threads that hold one, only one is `inside`."""
+        shape, sides, cell = [*self.shape], [*self.sides], [*self.cell]
+        position = [*self.position]
+        for axis in axes:
+            threads = max(1, self.program.threads // prod(self._grid[axis + 1 :]))
+            shape[axis], cell[axis], position[axis] = 1, 1, 0
+            sides[axis] = min(self._grid[axis], threads)
+        return Tile(self.program, tuple(shape), tuple(sides), tuple(cell), position)
+
+    def _bits(self, axes: Sequence[int]) -> int:
+        """The bits of a cell's number that tell where it lies along these axes."""
+        return sum((self._grid[axis] - 1) * prod(self._grid[axis + 1 :]) for axis in axes)
 
     def _coordinate(self, axis: int) -> Array:
-        side, position = self.sides[axis], self.position[axis]
-        lanes = tuple(side if other == axis else 1 for other in self._spread)
-        if side == 1:
-            return lax.full(lanes, position, np.int32)
-        within = lax.broadcasted_iota(np.int32, lanes, self._spread.index(axis))
-        return within + position * side
-
-
-def threads_for(shape: Shape, sides: Shape, itemsize: int, vectors: int) -> int:
-    """How many threads take a tile, if each is to have this many full loads in flight."""
-    if len(shape) > 1 and shape[-1] * itemsize % _VECTOR_BYTES:
-        # Unaligned rows are read an element at a time, into a register each.
-        itemsize = max(itemsize, _REGISTER_BYTES)
-    return prod(sides) * itemsize // (vectors * _VECTOR_BYTES)
+        start = self.position[axis] * self.sides[axis]
+        if self._grid[axis] == 1:
+            return self.full(start, np.int32, 1)
+        shift = np.int32(prod(self._grid[axis + 1 :]).bit_length() - 1)
+        within = lax.shift_right_logical(self._numbers, shift) & (self._grid[axis] - 1)
+        return within * self.cell[axis] + start

@@ -7,9 +7,8 @@ from jax.experimental import pallas as pl
 
 from ...tiling.elementwise import ElementwisePlan
 from ...tiling.profile import Shape
-from .. import Execution
 from ..elementwise import gated
-from .launch import Ref, launch
+from .launch import Execution, Ref, launch
 from .vectors import block_shape, in_rows, wide_dtype, widened
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,10 @@ from jax.sharding import AbstractDevice, ManualAxisType
 
 from ...tiling import Plan
 from ...tiling.profile import Shape
-from .. import Execution
 from .checking import run_checked
 
+Execution = Literal["compiled", "interpreted", "checked"]
+"""On the device; in the interpreter; or in the interpreter, with every access checked."""
 Ref = Any
 """A block in VMEM or SMEM."""
 Operand = tuple[Array, pl.BlockSpec]

@@ -10,8 +10,7 @@ from jax.experimental import pallas as pl
 
 from ...tiling.pooling import PoolPlan
 from ...tiling.window import Window
-from .. import Execution
-from .launch import Ref
+from .launch import Execution, Ref
 from .loops import Index, fold
 from .staging import Step, launch_pooling
 

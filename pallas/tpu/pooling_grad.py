@@ -17,8 +17,7 @@ from jax.experimental.pallas import tpu as pltpu
 from ...tiling.pooling import PoolPlan
 from ...tiling.staging import Stage
 from ...tiling.window import Window
-from .. import Execution
-from .launch import Ref
+from .launch import Execution, Ref
 from .loops import Index, fold, for_each
 from .staging import Step, every, launch_pooling
 from .vectors import wide_dtype

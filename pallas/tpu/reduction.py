@@ -14,9 +14,8 @@ from jax.experimental.pallas import tpu as pltpu
 from ...numerics import Finish, finished, pick_scale, scales
 from ...tiling.profile import Shape, round_up
 from ...tiling.reduction import LeavesPlan, ReductionPlan, sums_of
-from .. import Execution
 from ..reduction import Axes, add_compensated, leaf_by_leaf, scaled_squares
-from .launch import Ref, launch
+from .launch import Execution, Ref, launch
 from .vectors import LANES, SUBLANES, block_shape, in_rows
 
 _LONGEST_CHAIN = 64

@@ -6,8 +6,8 @@ from jax import Array
 
 from ...numerics import Extreme, extreme
 from ...tiling.sweep import SweepPlan
-from .. import Execution
 from ..scatter import flat_rows
+from .launch import Execution
 from .sweep import sweep
 
 

@@ -19,8 +19,7 @@ from jax.experimental.pallas import tpu as pltpu
 from ...tiling.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div, round_up
 from ...tiling.staging import Stage
-from .. import Execution
-from .launch import Ref, launch
+from .launch import Execution, Ref, launch
 from .loops import Index, for_each
 from .vectors import wide_dtype
 

@@ -15,8 +15,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from ...tiling.sweep import SweepPlan
-from .. import Execution
-from .launch import Operand, Ref, launch
+from .launch import Execution, Operand, Ref, launch
 from .loops import fold
 from .vectors import wide_dtype, widened
 from .visits import list_visits

@@ -1,4 +1,7 @@
-"""Large calls that between them reach every kernel, path and dtype. Only their types exist."""
+"""Large calls that between them reach every kernel, path and dtype, and the benchmark's shapes.
+
+Only their types exist.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ GATED = (*ALL_FLOATS, "int8", "uint8", "int32", "int64")
 SCATTERED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool")
 
 _VOLUME = (32, 64, 64)
-_SHAPES = {"NCDHW": (16, 32, *_VOLUME), "NDHWC": (16, *_VOLUME, 32)}
+_SHAPES = {"NCDHW": (32, 32, *_VOLUME), "NDHWC": (32, *_VOLUME, 32)}
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ CASES = [
     Case("global_norm", reduction(jax_ops.global_norm, (2**13, 2**13), (2**24,)), _TWO),
     Case("pool, first", pool("NCDHW", 3, 2, 1), ALL_FLOATS, False),
     Case("pool, last", pool("NDHWC", 3, 2, 1), ALL_FLOATS),
+    Case("pool, first, 2x2x2", pool("NCDHW", 2), ("float32",), False),
+    Case("pool, last, 2x2x2", pool("NDHWC", 2), ("float32",)),
     Case("pool, first, no argmax", pool("NCDHW", 2, argmax=False), _TWO, False),
     Case("pool, last, no argmax", pool("NDHWC", 2, argmax=False), ALL_FLOATS),
     Case("pool, 7x7x7", pool("NCDHW", 7, 1, 3), _TWO, False),
@@ -127,14 +132,22 @@ CASES = [
     Case("pool, odd and dilated", pool("NDHWC", 3, 1, 1, 2, shape=_ODD), _TWO, False),
     Case("pool_grad, first", pool_grad("NCDHW", 3, 2, 1), ALL_FLOATS, False),
     Case("pool_grad, last", pool_grad("NDHWC", 2), ALL_FLOATS),
+    Case("pool_grad, first, 2x2x2", pool_grad("NCDHW", 2), ("float32",), False),
+    Case("pool_grad, last, 3x3x3", pool_grad("NDHWC", 3, 2, 1), ("float32",)),
     Case("pool_grad, 7x7x7", pool_grad("NCDHW", 7, 1, 3), _TWO, False),
     Case("pool_grad, global", pool_grad("NDHWC", _VOLUME), _TWO),
     Case("pool_grad, odd and dilated", pool_grad("NCDHW", 3, 1, 1, 2, shape=_ODD), _TWO, False),
     Case("scatter_nd_max", scatter(_MAX, 10_000, 1000, 2**16), SCATTERED),
     Case("scatter_nd_min", scatter(_MIN, 10_000, 1000, 2**16), SCATTERED),
-    Case("scatter of rows", scatter(_MAX, 100_000, 2_000_000, 64), _TWO),
-    Case("scatter of elements", scatter(_MAX, 2**24, 2**23), ("float32", "bool"), False),
+    Case("scatter of rows", scatter(_MAX, 800_000, 4_000_000, 64), ("bfloat16",)),
+    Case("scatter into few rows", scatter(_MAX, 1000, 2_000_000, 64), ("float32",)),
+    Case("scatter of elements", scatter(_MAX, 2**24, 2**26), ("float32", "bool"), False),
     Case("scatter, gradient", scatter(_MAX, 100, 1000, 2**16, differentiated=True), ALL_FLOATS),
+    Case(
+        "scatter of rows, gradient",
+        scatter(_MAX, 400_000, 2_000_000, 64, differentiated=True),
+        ("float32",),
+    ),
     Case(
         "scatter of odd rows, gradient",
         scatter(_MIN, 10_000, 2_000_000, 3, differentiated=True),

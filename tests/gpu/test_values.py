@@ -17,7 +17,7 @@ def plan_of(function, *arguments):
     return jax_ops.explain(function, *arguments)[0].plan
 
 
-def test_whole_tiles_and_the_tail_take_different_branches(backend):
+def test_a_flat_array_ends_in_a_partial_tile_and_a_partial_vector(backend):
     grad, x = hostile(1001, seed=1), hostile(1001, seed=2)
     gate = partial(jax_ops.threshold_grad, implementation=backend.tiny())
     plan = plan_of(gate, grad, x)
@@ -53,11 +53,13 @@ def test_an_unscaled_zero_does_not_hide_a_tiny_leaf(backend):
     ("shape", "data_format", "window", "dtype"),
     [
         ((3, 2, 5, 6, 7), "NCDHW", ((5, 6, 7),), "float32"),
-        ((2, 9, 8, 7, 3), "NDHWC", (5, 2, 2), "bfloat16"),
+        ((1, 19, 18, 17, 3), "NDHWC", (9, 4, 2), "bfloat16"),
         ((1, 2, 9, 2, 40), "NCDHW", ((4, 2, 17), (3, 1, 9), (2, 1, 8), (2, 3, 2)), "float16"),
     ],
 )
-def test_lanes_that_share_a_window_agree_on_its_winner(backend, shape, data_format, window, dtype):
+def test_threads_that_share_a_window_agree_on_its_winner(
+    backend, shape, data_format, window, dtype
+):
     pool = partial(
         jax_ops.max_pool3d_with_argmax, data_format=data_format, implementation=backend.route
     )
@@ -72,10 +74,11 @@ def test_lanes_that_share_a_window_agree_on_its_winner(backend, shape, data_form
 
 
 @pytest.mark.parametrize(
-    ("shape", "data_format"), [((1, 9, 10, 11), "NCDHW"), ((9, 10, 11, 3), "NDHWC")]
+    ("shape", "data_format", "scratch"),
+    [((1, 9, 10, 11), "NCDHW", 128), ((9, 10, 11, 3), "NDHWC", 512)],
 )
-def test_programs_that_share_a_window_agree_on_its_winner(backend, shape, data_format):
-    route, options = backend.tiny(cores=64, scratch_bytes=128), {"data_format": data_format}
+def test_programs_that_share_a_window_agree_on_its_winner(backend, shape, data_format, scratch):
+    route, options = backend.tiny(cores=64, scratch_bytes=scratch), {"data_format": data_format}
     pool = partial(
         jax_ops.max_pool3d_with_argmax, kernel_size=(9, 10, 11), **options, implementation=route
     )

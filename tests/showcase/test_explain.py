@@ -10,7 +10,7 @@ import pytest
 
 from jax_ops import euclidean_norm, explain, l2_loss, max_pool3d, relu, scatter_nd_max
 from jax_ops.tiling import PROFILES
-from tests.support import implementations_in, require_native, require_triton
+from tests.support import implementations_in, require_native
 
 pytestmark = pytest.mark.quick
 
@@ -79,8 +79,6 @@ def test_runs_nothing():
 def test_each_device_has_its_own_kernel_and_plan(device, implementation):
     if device == "cpu":
         require_native()
-    if device == "h100":
-        require_triton()
     (entry,) = explain(relu, VECTOR, device=device)
     assert (entry.implementation, entry.reason, entry.plan.device) == (implementation, None, device)
 

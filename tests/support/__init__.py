@@ -4,7 +4,7 @@ from . import reference
 from .backends import BACKENDS, Backend, implementations_in, jit_quickly, only
 from .compare import assert_close, assert_same
 from .data import FLOATS, INTEGERS, hostile, normal, whole_numbers
-from .environment import examples, require, require_native, require_triton
+from .environment import examples, require, require_compiler, require_native
 
 __all__ = [
     "BACKENDS",
@@ -21,7 +21,7 @@ __all__ = [
     "only",
     "reference",
     "require",
+    "require_compiler",
     "require_native",
-    "require_triton",
     "whole_numbers",
 ]

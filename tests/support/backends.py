@@ -10,7 +10,7 @@ import pytest
 from jax_ops.core.route import Route
 from jax_ops.tiling import PROFILES, Profile
 
-from .environment import require_native, require_triton
+from .environment import require_native
 
 # An interpreted kernel leaves no custom call, but its operations are named after `pallas_call`.
 _TRACES = {"native": r'custom_call @"?jax_ops', "pallas": r"\bpallas_call\b"}
@@ -41,8 +41,6 @@ class Backend:
     def require(self):
         if self.name == "native":
             require_native()
-        if self.name == "gpu":
-            require_triton()
 
     def serves(self, *dtypes):
         """Whether the kernels are documented to take operands and results of these dtypes."""

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from jax_ops.native import library
-from jax_ops.pallas.gpu import ABSENCE
+from jax_ops.pallas.gpu import compilers
 
 _REQUIRED = os.environ.get("JAX_OPS_REQUIRE")
 """What fails the tests by being missing: "native" for the native library, "1" for everything."""
@@ -24,9 +24,12 @@ def require_native():
         (pytest.fail if _REQUIRED in ("1", "native") else pytest.skip)(library.MISSING)
 
 
-def require_triton():
-    if ABSENCE:
-        (pytest.skip if jax.__version_info__ >= (0, 12, 2) else pytest.fail)(ABSENCE)
+def require_compiler(name):
+    """Skips only on a JAX that is documented to lack this compiler of GPU kernels."""
+    version = jax.__version_info__
+    lacks = version < (0, 11, 2) if name == "mosaic" else version >= (0, 12, 2)
+    if reason := compilers.absence(name):
+        (pytest.skip if lacks else pytest.fail)(reason)
 
 
 def examples(count):

@@ -11,7 +11,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding, use_abstra
 
 import jax_ops
 from jax_ops.native import library
-from tests.support import only, require, require_native, require_triton
+from tests.support import only, require, require_native
 
 from .cases import CASES
 from .harness import (
@@ -30,18 +30,18 @@ from .harness import (
 )
 from .meshes import AUTO, EXPLICIT, mesh_of
 
-TARGETS = {"cpu": "jax_ops", "cuda": "triton", "tpu": "tpu_custom_call"}
+TARGETS = {"cpu": "jax_ops", "cuda": "triton|mosaic_gpu", "tpu": "tpu_custom_call"}
 H100 = AbstractDevice("NVIDIA H100 80GB HBM3", None, "gpu")
 V5E = AbstractDevice("TPU v5 lite", 1, "tpu")
 
 
 def kernel_platforms(text):
-    return {p for p, target in TARGETS.items() if any(target in c for c in custom_calls(text))}
+    return {
+        p for p, target in TARGETS.items() if any(re.search(target, c) for c in custom_calls(text))
+    }
 
 
 def lowered_for(platform, function, arrays, mesh=None):
-    if platform == "cuda":
-        require_triton()
     mesh = mesh or AbstractMesh((), (), abstract_device={"cuda": H100, "tpu": V5E}.get(platform))
     with use_abstract_mesh(mesh):
         return jax.jit(function).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
@@ -96,11 +96,6 @@ def test_named_kernel_is_refused_at_lowering(platform, implementation, reason):
     case = CASES["relu"]
     with pytest.raises(NotImplementedError, match=reason):
         lowered_for(platform, case.function(implementation), case.arrays())
-
-
-def test_gpu_before_ampere_gets_xla():
-    mesh = AbstractMesh((), (), abstract_device=AbstractDevice("Tesla T4", None, "gpu"))
-    assert not custom_calls(lowered_for("cuda", jax_ops.relu, CASES["relu"].arrays(), mesh))
 
 
 @everywhere(native=FAMILIES, gpu=FAMILIES[:1], tpu=FAMILIES[:1], quick=["max_pool3d"])

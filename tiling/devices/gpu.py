@@ -15,5 +15,7 @@ H100 = Profile(
     alignment=16,
     burst_bytes=512,
     power_of_two=True,
-    chain=32,  # Longer chains take fewer passes, but leave small scatters too few lanes.
+    chain=32,  # Longer chains take fewer passes, but leave small scatters too few threads.
+    threads=128,
+    compute_capability="9.0",
 )

@@ -1,0 +1,73 @@
+"""What Triton and the interpreter share: both see a program's values as ordinary arrays."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+from jax.experimental import pallas as pl
+from jax.sharding import ManualAxisType
+
+from .program import Mask, Program, Reduction, Results
+
+
+class ArrayProgram(Program):
+    def __init__(self, threads: int) -> None:
+        super().__init__(pl.program_id(0), threads)
+
+    def cell_numbers(self, cells: int) -> Array:
+        return lax.broadcasted_iota(np.int32, (1, cells), 1)
+
+    def element_numbers(self, width: int, cells: int) -> Array:
+        return lax.broadcasted_iota(np.int32, (width, cells), 0)
+
+    def reduce(self, reduction: Reduction, values: Array, bits: int, vectors: bool) -> Array:
+        width, (sizes, reduced, kept) = len(values), self._axes(bits, values.shape[1])
+        axes = [axis for axis, flag in enumerate([vectors, *reduced]) if flag]
+        totals = getattr(jnp, reduction)(values.reshape(width, *sizes), axes, keepdims=True)
+        return jnp.broadcast_to(totals, (len(totals), *kept)).reshape(len(totals), -1)
+
+    def spread(self, values: Array, bits: int, cells: int) -> Array:
+        width, (sizes, _, kept) = len(values), self._axes(bits, cells)
+        return jnp.broadcast_to(values.reshape(width, *kept), (width, *sizes)).reshape(width, cells)
+
+    def any(self, mask: Array) -> Array:
+        return jnp.max(mask.astype(np.int32)) > 0
+
+    def _axes(self, bits: int, cells: int) -> tuple[list[int], list[bool], list[int]]:
+        """An axis for each run of like bits: its size, if it is reduced, and its size after."""
+        distances = [1 << bit for bit in reversed(range(cells.bit_length() - 1))]
+        runs = groupby(distances, lambda distance: (bool(bits & distance), distance < self.threads))
+        axes = [(1 << len([*run]), *kind) for kind, run in runs]
+        kept = [size if in_threads or not reduced else 1 for size, reduced, in_threads in axes]
+        return [size for size, _, _ in axes], [reduced for _, reduced, _ in axes], kept
+
+
+def each_element(offsets: Array, mask: Mask, width: int) -> tuple[Array, Mask]:
+    """The offset and the mask of every element of the vectors."""
+    if width > 1:
+        offsets += lax.broadcasted_iota(np.int32, (width, 1), 0)
+    return offsets, None if mask is None else jnp.broadcast_to(mask, offsets.shape)
+
+
+def call(
+    kernel: Callable[..., None], operands: Sequence[Array], results: Results, **options: Any
+) -> list[Array]:
+    """A `pallas_call` that gives `kernel` a ref to each operand and each result."""
+    in_place = {i: result for i, result in enumerate(results) if isinstance(result, Array)}
+
+    def without_aliases(*refs: Any) -> None:
+        kernel(*refs[len(in_place) :])
+
+    # Triton's kernel takes this function's name.
+    without_aliases.__name__ = options["name"]
+    # Inside `shard_map`, Pallas insists on being told that the results don't vary over the mesh.
+    local = ManualAxisType()
+    return pl.pallas_call(
+        without_aliases,
+        [ShapeDtypeStruct(r.shape, r.dtype, manual_axis_type=local) for r in results],
+        input_output_aliases=dict(enumerate(in_place)),
+        **options,
+    )(*in_place.values(), *operands)

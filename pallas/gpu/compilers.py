@@ -1,0 +1,76 @@
+"""Which compiler takes the kernels, given the card and the version of JAX."""
+
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from ...tiling import PROFILES
+from ...tiling.reduction import ReductionProblem
+from ...tiling.scatter import ScatterProblem
+from .reduction import sum_squares
+from .scatter import scatter
+
+Compiler = Literal["mosaic", "triton"]
+
+COMPILERS: tuple[Compiler, ...] = ("mosaic", "triton")
+"""The first that can serve a card is its default."""
+
+_FIRST_JAX_FOR_MOSAIC = (0, 11, 2)
+_NEWEST_JAX_TESTED = (0, 12, 2)
+_MOSAIC_GENERATIONS = ("8", "9", "10")
+"""For later ones, JAX asks for a version of PTX that is too old for the card."""
+
+
+def choose(capability: str | None, asked: Compiler | None = None) -> tuple[Compiler | None, str]:
+    """A compiler for the card, or else None and the reason. An unknown card counts as an H100."""
+    obstacles = []
+    for compiler in [asked] if asked else COMPILERS:
+        if not (obstacle := _obstacle(compiler, capability or "9.0")):
+            return compiler, ""
+        obstacles.append(obstacle)
+    return None, ", and ".join(obstacles)
+
+
+def _obstacle(compiler: Compiler, capability: str) -> str | None:
+    if compiler == "mosaic" and capability.split(".")[0] not in _MOSAIC_GENERATIONS:
+        return f"Mosaic GPU can't compile the kernels for compute capability {capability}"
+    return absence(compiler)
+
+
+@cache
+def absence(compiler: Compiler) -> str | None:
+    """Why this JAX can't give the kernels to the compiler, whatever the card."""
+    if compiler == "triton":
+        try:
+            import_module(".triton", __package__)
+        except ImportError:
+            return f"JAX {jax.__version__} has no Triton back end"
+    elif jax.__version_info__ < _FIRST_JAX_FOR_MOSAIC:
+        return f"the kernels need JAX 0.11.2 for Mosaic GPU, not {jax.__version__}"
+    elif jax.__version_info__ > _NEWEST_JAX_TESTED:
+        try:
+            _lower_samples()
+        except Exception as error:  # An unstable API can break in any way.
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            return f"Mosaic GPU has changed in JAX {jax.__version__} ({cause}); upgrade jax-ops"
+    return None
+
+
+def _lower_samples() -> None:
+    """Two kernels, which between them use all that `mosaic.py` takes from JAX."""
+    x, indices = (jax.ShapeDtypeStruct((512, 1), dtype) for dtype in (np.float32, np.int32))
+    summing: Any = ReductionProblem(x.shape, (True, True), itemsize=4).plan(PROFILES["h100"])
+    scattering: Any = ScatterProblem(
+        rows=512, count=512, width=1, itemsize=4, index_bytes=4, result_itemsize=4
+    ).plan(PROFILES["h100"])
+
+    def both(x: jax.Array, indices: jax.Array) -> object:
+        norm = partial(sum_squares, axes=((-2, -1),), finish="root", dtype=x.dtype, plan=summing)
+        maxima = partial(scatter, batch_rank=0, mode="max", plan=scattering)
+        return norm(x, execution="mosaic"), maxima(x, indices, x, execution="mosaic")
+
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        jax.jit(both).trace(x, indices).lower(lowering_platforms=("cuda",))

@@ -1,0 +1,126 @@
+"""Plans pooling on a GPU, where each thread fetches what its own cells need."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING
+
+from . import threads
+from .plan import count_tiles
+from .profile import Profile, Shape, ceil_div, power_of_two_from, power_of_two_up_to
+from .tiler import Tiler
+from .window import UNIT
+
+if TYPE_CHECKING:
+    from .pooling import PoolProblem
+
+NOMINEE_BYTES = 4
+
+_WARP_THREADS = 32
+_SECTOR_BYTES = 32
+_TAPS_TO_SHARE_IF_IDLE = 64
+_TAPS_TO_SHARE_IF_APART = 16
+_LEAST_STEPS = 4
+"""With fewer, picking among the threads' winners costs more than finding them."""
+_POSITION_BYTES = 16
+"""The registers that say where a cell lies, and which of its taps are inside."""
+_MOST_CELL_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Gather:
+    """The fields are those of `PoolPlan`."""
+
+    tiler: Tiler
+    cell: Shape
+    threads: int
+    taps: int = 1
+    tap_vector: int = 1
+    groups: int = 1
+
+
+def plan_forward(problem: "PoolProblem", profile: Profile, cores: int) -> Gather:
+    problem = merge_whole_axes(problem)
+    shape, itemsize = problem.output_shape, problem.itemsize
+    cell = threads.row_cell(shape, profile, itemsize)
+    taps = prod(window.most_taps for window in problem.windows)
+    wanted = _sharers_wanted(problem, profile, cores, cell, taps)
+    tap_vector = _tap_vector(problem) if wanted > 1 else 1
+    # Each element keeps its best value and where that was.
+    cell_bytes = cell[-1] * tap_vector * (max(itemsize, 4) + 4) + _POSITION_BYTES
+
+    # Those that share a window, and a run of its channels, must be threads of one program.
+    run = min(power_of_two_from(shape[-1]), max(_WARP_THREADS, profile.alignment // itemsize))
+    room = min(profile.threads, profile.scratch_bytes // cell_bytes) * cell[-1] // run
+    sharers = power_of_two_up_to(min(wanted, room, taps // tap_vector // _LEAST_STEPS))
+
+    def cost(tile: Shape) -> int:
+        return sharers * count_tiles(tile, cell) * cell_bytes
+
+    least = threads.least_elements(profile, cell, sharers)
+    tiler = Tiler(shape, profile, itemsize, cost, cores, cell, least)
+    tiler.grow([4], most_elements=least if sharers > 1 else None)
+    tiler.grow(range(4))
+    side_by_side, groups = sharers * tap_vector, 1
+    if sharers > 1:
+        most_groups = ceil_div(taps, side_by_side) // _LEAST_STEPS
+        groups = max(1, min(most_groups, profile.tiles_for(cores) // tiler.tiles))
+    count = threads.count(profile, tiler.tile, cell, sharers)
+    return Gather(tiler, cell, count, side_by_side, tap_vector, groups)
+
+
+def plan_backward(problem: "PoolProblem", profile: Profile, cores: int) -> Gather:
+    """A cell is a few rows of one vector, which share the loads from the windows over them."""
+    shape, itemsize = problem.input_shape, problem.itemsize
+    cell = [*threads.row_cell(shape, profile, itemsize)]
+    axes = [axis for axis in (3, 2, 1) if problem.windows[axis - 1].dilation == 1]
+    if problem.channels == 1 and 3 in axes:
+        cell[axes.pop(0)] = threads.vector_width(itemsize, shape[3])
+    loaded_bytes = cell[-1] * (itemsize + problem.index_itemsize)
+
+    def cell_bytes(elements: int) -> int:
+        return elements * max(itemsize, 4) + loaded_bytes + _POSITION_BYTES
+
+    for axis in axes:
+        window = problem.windows[axis - 1]
+        shares_loads = window.outputs_over_cell(2) < 2 * window.outputs_over_cell(1)
+        if shares_loads and shape[axis] > 1 and cell_bytes(2 * prod(cell)) <= _MOST_CELL_BYTES:
+            cell[axis] = 2
+
+    def cost(tile: Shape) -> int:
+        return count_tiles(tile, box) * cell_bytes(prod(box))
+
+    box = tuple(cell)
+    tiler = Tiler(shape, profile, itemsize, cost, cores, box, threads.least_elements(profile, box))
+    tiler.grow()
+    return Gather(tiler, box, threads.count(profile, tiler.tile, box))
+
+
+def merge_whole_axes(problem: "PoolProblem") -> "PoolProblem":
+    """The last axes that one window covers whole are one run in memory, so they become one."""
+    *outer, row = problem.windows
+    while row.covers_axis and outer and outer[-1].covers_axis:
+        length = row.inputs * outer.pop().inputs
+        row = replace(row, inputs=length, size=length, stride=length)
+    return replace(problem, windows=(*outer, *[UNIT] * (2 - len(outer)), row))
+
+
+def _sharers_wanted(
+    problem: "PoolProblem", profile: Profile, cores: int, cell: Shape, taps: int
+) -> int:
+    """How many threads should share a window, since they would idle or read far apart."""
+    wanted, row = 1, problem.windows[-1]
+    if taps >= _TAPS_TO_SHARE_IF_IDLE:
+        cells = count_tiles(problem.output_shape, cell)
+        wanted = profile.threads * profile.tiles_for(cores) // cells
+    apart = row.outputs == 1 or row.stride * problem.itemsize >= _SECTOR_BYTES
+    if taps >= _TAPS_TO_SHARE_IF_APART and problem.channels == 1 and apart:
+        wanted = max(wanted, _WARP_THREADS)
+    return wanted
+
+
+def _tap_vector(problem: "PoolProblem") -> int:
+    """Neighbouring taps are read as one vector if every window's rows are whole and aligned."""
+    row = problem.windows[-1]
+    if problem.channels > 1 or row.dilation > 1 or not row.is_always_inside:
+        return 1
+    return threads.vector_width(problem.itemsize, row.inputs, row.size, row.stride)
