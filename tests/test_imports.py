@@ -19,10 +19,11 @@ _ALLOWED = {
     "xla": (*_FOUNDATION, "jax_ops.xla"),
     "native": (*_FOUNDATION, "jax_ops.native"),
     "pallas": _FOUNDATION,
-    "pallas/gpu": (*_FOUNDATION, "jax_ops.pallas"),
+    "pallas/gpu": (*_FOUNDATION, "jaxlib.mlir", "jax_ops.pallas"),
     "pallas/tpu": (*_FOUNDATION, "jax_ops.pallas"),
     "core": (*_JAX, "jax_ops.tiling", "jax_ops.core", "jax_ops.native.library"),
     "kernels": (*_FOUNDATION, "jax_ops.core", "jax_ops.kernels"),
+    "self_check": (*_JAX, "jaxlib", "jax_ops"),
     "": (*_JAX, "jax_ops"),
 }
 _FORBIDDEN = {
@@ -65,7 +66,13 @@ def test_every_folder_has_a_rule():
     assert {file.parent.relative_to(_PACKAGE).as_posix() for file in packages} == {*_ALLOWED} - {""}
 
 
-def test_one_module_imports_triton():
+@pytest.mark.parametrize(
+    ("file", "modules"),
+    [
+        ("triton.py", ["jax.experimental.pallas.triton"]),
+        ("mosaic.py", ["jax.experimental.pallas.mosaic_gpu", "jax.experimental.mosaic", "jaxlib"]),
+    ],
+)
+def test_one_module_imports_each_gpu_compiler(file, modules):
     files = (_PACKAGE / "pallas").glob("**/*.py")
-    triton = ("jax.experimental.pallas.triton",)
-    assert [f.name for f in files if any(_within(n, triton) for n in _imports(f))] == ["triton.py"]
+    assert [f.name for f in files if any(_within(n, modules) for n in _imports(f))] == [file]

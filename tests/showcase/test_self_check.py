@@ -1,0 +1,93 @@
+"""`python -m jax_ops` reaches every kernel, passes where they are right, and fails where not."""
+
+import re
+import runpy
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_ops
+from jax_ops import self_check
+from jax_ops.self_check.calls import Call, calls, normal, ties
+from jax_ops.self_check.trial import with_gradients
+from tests.gpu import nvidia
+from tests.support import require_native
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.quick
+def test_the_command_passes_here():
+    require_native()
+    output = subprocess.check_output([sys.executable, "-m", "jax_ops"], cwd=ROOT, text=True)
+    assert f"JAX {jax.__version__}" in output and "Back end: " in output
+    assert all(re.search(rf"{re.escape(call.name)} +pass +\d", output) for call in calls(1))
+    assert output.endswith(" passed, 0 failed.\n")
+
+
+def test_the_calls_reach_every_gpu_kernel():
+    found = set()
+    for call in calls(1):
+        operands = [draw(np.random.default_rng(0)) for draw in call.operands]
+        result = jax.eval_shape(call.function, *operands)
+        if jnp.issubdtype(result.dtype, jnp.floating):
+            text = nvidia.lower(partial(with_gradients, call.function), result, *operands)
+            found |= nvidia.kernels_in(text)
+    assert found == set(jax_ops.pallas.gpu.__all__) - {"compilers", "refusal"}
+
+
+def off_by_one_element(x, implementation):
+    return x.at[5].multiply(1 if implementation == "xla" else 1.0001)
+
+
+def drops_nan(x, implementation):
+    return x if implementation == "xla" else jnp.nan_to_num(x)
+
+
+def wrong_gradient(x, implementation):
+    return x if implementation == "xla" else jax.lax.stop_gradient(x)
+
+
+def raising(x, implementation):
+    if implementation == "xla":
+        return x
+    raise RuntimeError("no such card")
+
+
+def run_command(monkeypatch, *only):
+    monkeypatch.setattr(
+        self_check, "calls", lambda n: [*only, Call("next", jax_ops.relu, ties((99,)))]
+    )
+    monkeypatch.setattr(sys, "argv", ["jax_ops"])
+    with pytest.raises(SystemExit) as exit_:
+        runpy.run_module("jax_ops", run_name="__main__")
+    return exit_.value.code
+
+
+@pytest.mark.parametrize(
+    ("operator", "operand", "message"),
+    [
+        (off_by_one_element, normal((99,)), r"the value differs in 1 of 99 elements; at \(5,\)"),
+        (drops_nan, ties((99,)), "it is 0.0, and XLA's is nan"),
+        (wrong_gradient, normal((99,)), "pass .* FAIL *\n +a gradient differs in 99 of 99"),
+        (raising, normal((99,)), "RuntimeError: no such card"),
+    ],
+)
+def test_a_fault_is_shown_and_the_rest_still_runs(operator, operand, message, monkeypatch, capsys):
+    assert run_command(monkeypatch, Call("bad", operator, operand)) == 1
+    output = capsys.readouterr().out
+    assert re.search(message, output) and re.search("next +(pass|on XLA)", output)
+
+
+def test_a_fallback_is_not_called_a_pass(monkeypatch, capsys):
+    monkeypatch.setattr("jax_ops.explanation.profile_for", lambda platform: "no kernels here")
+    assert run_command(monkeypatch) == 0
+    output = capsys.readouterr().out
+    assert "Back end: XLA, because no kernels here" in output
+    assert "0 passed, 0 failed, and 2 run on XLA" in output
