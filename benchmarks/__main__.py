@@ -15,15 +15,16 @@ from . import tables
 from .agreement import DisagreementError
 from .case import Section, selected
 from .chart import chart
+from .contenders import DEFAULT, ON_XLA
 from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
 from .rules import RULES, Rule
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
-from .suites.targets import CPU_TARGETS, GPU_TARGETS
+from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
 CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
-GPU_SECTIONS = [GPU_TARGETS, EAGER, FUSION, MODELS]
+GPU_SECTIONS = [gpu_targets(), EAGER, FUSION, MODELS]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -97,11 +98,11 @@ def _report(
 def _run_section(
     section: Section, bandwidth: Bandwidth, options: argparse.Namespace
 ) -> Iterator[str]:
-    table = tables.Table([case.name for case in section.cases], tables.HEADINGS)
+    table = tables.Table([case.name for case in section.cases], tables.headings())
     yield table.head(section.title)
-    results = []
+    ours, results = DEFAULT if options.no_xla else {**DEFAULT, **ON_XLA}, []
     for case in section.cases:
-        results.append(result := measure(case, bandwidth, not options.no_xla, options.rounds))
+        results.append(result := measure(case, bandwidth, ours, options.rounds))
         yield table.row(case.name, tables.cells(result), result.met)
     yield tables.summary(results)
     if options.output and section.key == "targets":

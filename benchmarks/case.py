@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-OURS, OUR_XLA, JAX, TORCH = "jax-ops", "ours on XLA", "JAX", "PyTorch"
+OURS, JAX, TORCH = "jax-ops", "JAX", "PyTorch"
+OUR_XLA, OUR_TRITON = "ours on XLA", "ours on Triton"
 
 Function = Callable[..., Any]
 

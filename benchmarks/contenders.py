@@ -1,6 +1,6 @@
 """Turns a contest into calls that are compiled and ready for the clock."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -8,8 +8,16 @@ from typing import Any
 
 import jax
 
+from jax_ops.core.route import Route
+
 from .case import JAX, OUR_XLA, OURS, TORCH, Contest, Function
 from .optional import torch
+
+Implementations = Mapping[str, Route | str | None]
+"""What each contender of ours passes as `implementation=`."""
+
+DEFAULT: Implementations = {OURS: None}
+ON_XLA: Implementations = {OUR_XLA: "xla"}
 
 
 @dataclass(frozen=True)
@@ -26,15 +34,16 @@ class Contender:
         return result
 
 
-def contenders(contest: Contest, names: Collection[str]) -> list[Contender]:
-    """Those of `names` that can do this computation here."""
+def contenders(
+    contest: Contest, ours: Implementations = DEFAULT, peers: Collection[str] = ()
+) -> list[Contender]:
+    """One for each of our implementations, then the peers that can do this computation here."""
     forms: list[tuple[str, Function]] = [
-        (OURS, partial(contest.ours, implementation=None)),
-        *((JAX, form) for form in contest.jax),
-        (OUR_XLA, partial(contest.ours, implementation="xla")),
+        *((name, partial(contest.ours, implementation=ours[name])) for name in ours),
+        *((JAX, form) for form in contest.jax if JAX in peers),
     ]
-    field = [_on_jax(name, form, contest) for name, form in forms if name in names]
-    if TORCH in names and contest.torch and torch_runs_here():
+    field = [_on_jax(name, form, contest) for name, form in forms]
+    if TORCH in peers and contest.torch and torch_runs_here():
         field += [_on_torch(form, contest) for form in contest.torch]
     return field
 

@@ -18,7 +18,7 @@ from .contenders import contenders, torch_runs_here
 from .optional import optax, torch
 from .timing import median_seconds
 
-_PROBE_SHAPE = (1 << 15, 1 << 12)
+_PROBE_ROWS, _PROBE_COLUMNS = 1 << 15, 1 << 12
 """512 MiB of float32, well beyond any cache."""
 
 _SETTINGS = ("JAX_OPS_MAX_ISA", "XLA_FLAGS", "OMP_", "THP_MEM_ALLOC_ENABLE", "GLIBC_TUNABLES")
@@ -38,11 +38,11 @@ class Bandwidth:
         return self.read if only_reads else self.copy
 
 
-def measure_bandwidth() -> Bandwidth:
-    x = jnp.ones(_PROBE_SHAPE, jnp.float32)
+def measure_bandwidth(shrink: int = 1) -> Bandwidth:
+    x = jnp.ones((_PROBE_ROWS // shrink, _PROBE_COLUMNS), jnp.float32)
     read = Contest(operands=(x,), ours=jnp.sum, jax=[jnp.sum])
     copy = Contest(operands=(x, x), ours=jnp.negative, jax=[lambda _, x: -x], in_place=True)
-    field = [*contenders(read, {JAX}), *contenders(copy, {JAX})]
+    field = [*contenders(read, {}, [JAX]), *contenders(copy, {}, [JAX])]
     read_seconds, copy_seconds = median_seconds(field)
     return Bandwidth(x.nbytes / read_seconds, 2 * x.nbytes / copy_seconds)
 

@@ -7,10 +7,11 @@ import jax
 
 from .agreement import as_numpy, check
 from .case import JAX, OUR_XLA, OURS, TORCH, Case, Contest
-from .contenders import Contender, contenders
+from .contenders import DEFAULT, ON_XLA, Contender, Implementations, contenders
 from .machine import Bandwidth
 from .timing import ROUNDS, let_workers_sleep, median_seconds
 
+_JUDGES = (JAX, TORCH, OUR_XLA)
 _SECOND_PEER_TOLERANCE = 0.02
 """A peer may let a long sum drift. This is enough to show that it does the same work."""
 
@@ -49,12 +50,12 @@ class Measurement:
 
 
 def measure(
-    case: Case, bandwidth: Bandwidth, with_xla: bool = True, rounds: int = ROUNDS
+    case: Case, bandwidth: Bandwidth, ours: Implementations = DEFAULT, rounds: int = ROUNDS
 ) -> Measurement:
     contest = case.build()
-    field = contenders(contest, {OURS, *case.target.speedups, *[OUR_XLA] * with_xla})
-    if len(field) == 1:
-        field += contenders(contest, {OUR_XLA})
+    field = contenders(contest, ours, case.target.speedups)
+    if not any(contender.name in _JUDGES for contender in field):
+        field += contenders(contest, ON_XLA)
     written = _check_results(case.name, contest, field)
 
     seconds: dict[str, float] = {}
@@ -74,11 +75,11 @@ def measure(
 
 
 def _check_results(name: str, contest: Contest, field: Sequence[Contender]) -> int:
-    """Holds all to plain JAX's result, else PyTorch's, else our XLA's. Returns its bytes."""
-    judge, *others = sorted(field, key=lambda c: (JAX, TORCH, OUR_XLA, OURS).index(c.name))
+    """Holds all to the result of the first judge among them. Returns its bytes."""
+    judge = next(c for name in _JUDGES for c in field if c.name == name)
     # A view would pin a buffer that the next call is to take over.
     expected = [leaf.copy() if contest.in_place else leaf for leaf in as_numpy(judge.result())]
-    for contender in others:
+    for contender in (c for c in field if c is not judge):
         tolerance = contest.tolerance
         if contender.name in (JAX, TORCH) and tolerance is None:
             tolerance = _SECOND_PEER_TOLERANCE

@@ -10,7 +10,7 @@ import jax
 
 import jax_ops
 
-from .case import OURS, Contest
+from .case import Contest
 from .contenders import contenders
 from .contests.derived import with_vjp
 from .contests.elementwise import threshold_grad
@@ -39,7 +39,7 @@ class Rule:
 
 
 def growth(build: Callable[[int], Contest]) -> Verdict:
-    field = [contender for scale in (1, 10) for contender in contenders(build(scale), {OURS})]
+    field = [contender for scale in (1, 10) for contender in contenders(build(scale))]
     small, large = median_seconds(field, rounds=5)
     cells = [f"{small * 1e3:.1f}", f"{large * 1e3:.1f}", f"{large / small:.1f}"]
     return cells, large <= _MOST_GROWTH * small
@@ -68,7 +68,7 @@ def scratch(build: Callable[[], Contest]) -> Verdict:
 def compile_time(build: Callable[[], Contest]) -> Verdict:
     contest = build()
     jax.clear_caches()
-    (ours,) = contenders(contest, {OURS})
+    (ours,) = contenders(contest)
     assert ours.compile_seconds is not None
     return [f"{ours.compile_seconds * 1e3:.0f}"], ours.compile_seconds < _MOST_COMPILE_SECONDS
 

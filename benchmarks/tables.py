@@ -6,16 +6,7 @@ from statistics import geometric_mean
 from .case import JAX, OUR_XLA, OURS, TORCH
 from .measure import Measurement
 
-_TIMED = (OURS, JAX, TORCH, OUR_XLA)
-
-HEADINGS = (
-    *(f"{name} ms" for name in _TIMED),
-    "speed-up",
-    "GB/s",
-    "of bandwidth",
-    "compile ms (JAX)",
-    "target".ljust(12),
-)
+TIMED = (OURS, JAX, TORCH, OUR_XLA)
 
 
 class Table:
@@ -37,9 +28,14 @@ class Table:
         return f"| {' | '.join(padded)} |"
 
 
-def cells(result: Measurement) -> list[str]:
-    """One for each of `HEADINGS`."""
-    times = [_milliseconds(result.seconds[n]) if n in result.seconds else "" for n in _TIMED]
+def headings(timed: Sequence[str] = TIMED) -> list[str]:
+    figures = ["speed-up", "GB/s", "of bandwidth", "compile ms (JAX)", "target".ljust(12)]
+    return [f"{name} ms" for name in timed] + figures
+
+
+def cells(result: Measurement, timed: Sequence[str] = TIMED) -> list[str]:
+    """One for each of the `headings`."""
+    times = [milliseconds(result.seconds[n]) if n in result.seconds else "" for n in timed]
     moves, compiles = result.bytes_per_second > 0, result.compile_seconds
     ours = f"{compiles[OURS] * 1e3:.0f}" if compiles else ""
     return [
@@ -62,5 +58,5 @@ def summary(results: Sequence[Measurement]) -> str:
     return "\n" + " ".join(sentences)
 
 
-def _milliseconds(seconds: float) -> str:
+def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}".rstrip(".")

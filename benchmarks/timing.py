@@ -20,7 +20,7 @@ _OPENMP_SPIN_SECONDS, _XLA_SPIN_SECONDS = 0.025, 0.002
 """Idle workers spin for less than this before they sleep. The next turn waits for that."""
 
 _GPU_QUEUE = 10
-"""Calls are queued this many at a time on a GPU, which hides the wait for the device."""
+"""Short calls are queued this many at a time on a GPU, which hides the wait for the device."""
 
 
 def median_seconds(field: Sequence[Contender], rounds: int = ROUNDS) -> list[float]:
@@ -43,7 +43,7 @@ def let_workers_sleep(contender: Contender) -> None:
 
 
 def _turn(contender: Contender) -> list[float]:
-    queued = 1 if jax.default_backend() == "cpu" else _GPU_QUEUE
+    queued = 1
     samples: list[float] = []
     end = perf_counter() + _TURN_SECONDS
     while (began := perf_counter()) < end or not samples:
@@ -51,6 +51,7 @@ def _turn(contender: Contender) -> list[float]:
             contender.start()
         contender.wait(contender.start())
         samples.append((perf_counter() - began) / queued)
+        queued = 1 if jax.default_backend() == "cpu" else _GPU_QUEUE
     let_workers_sleep(contender)
     # The first call wakes the workers and refills the caches, which matters only to a short one.
     return samples[1:] or samples

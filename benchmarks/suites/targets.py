@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..case import JAX, TORCH, Case, Contest, Section, Target, times, times_jax
 from ..contests.derived import with_vjp
@@ -52,11 +53,11 @@ def _scatter_with_vjp(count: int, rows: int, target: Target) -> Case:
     return Case(name, lambda: with_vjp(scatter(count, 64, rows), (0, 2)), target)
 
 
-def _pooling(batch: int, targets: dict[str, tuple[Target, Target, Target]]) -> Iterator[Case]:
+def _pooling(targets: dict[str, tuple[Target, Target, Target]], **sizes: Any) -> Iterator[Case]:
     passes = {"with argmax": Pool.with_argmax, "backward": Pool.backward}
     for index, (name, build) in enumerate({**passes, "value and VJP": pool_with_vjp}.items()):
         for pool in POOLS:
-            contest = partial(build, replace(pool, batch=batch))
+            contest = partial(build, replace(pool, **sizes))
             yield Case(f"pool {name}, {pool}", contest, targets[pool.layout][index])
 
 
@@ -75,7 +76,7 @@ CPU_TARGETS = Section(
         norm_case((128, 256, 32, 32), (0, 2, 3), "float32", times(0.95)),
         norm_case((2**23, 3), 1, "float32", times(4)),
         *_pooling(
-            2, {"NCDHW": (times(4), times(3), times(4)), "NDHWC": (times(1.2), times(3), times(2))}
+            {"NCDHW": (times(4), times(3), times(4)), "NDHWC": (times(1.2), times(3), times(2))}
         ),
         scatter_case(500_000, 64, 100_000, "float32", times(2)),
         scatter_case(500_000, 64, 1000, "float32", times(1.5)),
@@ -99,24 +100,29 @@ CPU_TARGETS = Section(
 _STREAMING = times(1, share=0.9)
 _GPU_POOLING = (times(0, share=0.7), times(0, share=0.7), Target({JAX: 2, TORCH: 1.3}))
 
-GPU_TARGETS = Section(
-    "targets",
-    "Targets, as set for an H100",
-    [
-        _l2_loss(27, "float32", _STREAMING),
-        _l2_loss(28, BF16, _STREAMING),
-        _threshold_grad(26, _STREAMING),
-        _broadcast(32768, _STREAMING),
-        norm_case((32768, 4096), 1, "float32", _STREAMING),
-        norm_case((65536, 4096), 0, BF16, _STREAMING),
-        norm_case((512, 256, 32, 32), (0, 2, 3), "float32", _STREAMING),
-        norm_case((2**25, 3), 1, "float32", _STREAMING),
-        *_pooling(32, dict.fromkeys(LAYOUTS, _GPU_POOLING)),
-        scatter_case(2_000_000, 64, 400_000, "float32", times(1)),
-        scatter_case(2_000_000, 64, 1000, "float32", times(1)),
-        scatter_case(4_000_000, 64, 800_000, BF16, times(1)),
-        scatter_case(4_000_000, 64, 1000, BF16, times(2)),
-        scatter_case(2**26, 1, 2**24, "float32", times(1)),
-        _scatter_with_vjp(2_000_000, 400_000, times(2)),
-    ],
-)
+
+def gpu_targets(shrink: int = 1) -> Section:
+    """`shrink` is a power of two up to 4,096. It divides the sizes, for a rehearsal."""
+    halvings = shrink.bit_length() - 1
+    volumes = {"batch": 32} if shrink == 1 else {"batch": 1, "channels": 8, "space": (4, 6, 8)}
+    count, rows = 2_000_000 // shrink, 400_000 // shrink
+    cases = [
+        _l2_loss(27 - halvings, "float32", _STREAMING),
+        _l2_loss(28 - halvings, BF16, _STREAMING),
+        _threshold_grad(26 - halvings, _STREAMING),
+        _broadcast(32768 // shrink, _STREAMING),
+        norm_case((32768 // shrink, 4096), 1, "float32", _STREAMING),
+        norm_case((65536 // shrink, 4096), 0, BF16, _STREAMING),
+        norm_case(
+            (max(2, 512 // shrink), max(2, 256 // shrink), 32, 32), (0, 2, 3), "float32", _STREAMING
+        ),
+        norm_case((2**25 // shrink, 3), 1, "float32", _STREAMING),
+        *_pooling(dict.fromkeys(LAYOUTS, _GPU_POOLING), **volumes),
+        scatter_case(count, 64, rows, "float32", times(1)),
+        scatter_case(count, 64, 1000, "float32", times(1)),
+        scatter_case(2 * count, 64, 2 * rows, BF16, times(1)),
+        scatter_case(2 * count, 64, 1000, BF16, times(2)),
+        scatter_case(2**26 // shrink, 1, 2**24 // shrink, "float32", times(1)),
+        _scatter_with_vjp(count, rows, times(2)),
+    ]
+    return Section("targets", "Targets, as set for an H100", cases)

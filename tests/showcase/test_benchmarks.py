@@ -31,7 +31,7 @@ POOL = Pool("NDHWC", 2, 2, batch=1, channels=3, space=(4, 6, 8))
 
 
 def run(contest):
-    return measure(Case("tiny", lambda: contest, times(1)), BANDWIDTH, with_xla=False, rounds=1)
+    return measure(Case("tiny", lambda: contest, times(1)), BANDWIDTH, rounds=1)
 
 
 def measured(target, seconds, share=0.5, compile_seconds=(1, 1), name="case"):

@@ -1,0 +1,86 @@
+"""Times a case with each of the profile's tile constants changed in turn."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+import jax_ops
+from jax_ops.core.route import Route
+from jax_ops.tiling import Profile
+
+from ..agreement import DisagreementError
+from ..case import Case, selected
+from ..contenders import contenders
+from ..tables import milliseconds
+from ..timing import median_seconds
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "scratch 4K": {"scratch_bytes": 4 << 10},
+    "scratch 8K": {"scratch_bytes": 8 << 10},
+    "scratch 32K": {"scratch_bytes": 32 << 10},
+    "threads 256": {"threads": 256},
+    "threads 256, scratch 32K": {"threads": 256, "scratch_bytes": 32 << 10},
+    "threads 512, scratch 64K": {"threads": 512, "scratch_bytes": 64 << 10},
+    "tiles per core 4": {"tiles_per_core": 4},
+    "tiles per core 32": {"tiles_per_core": 32},
+    "burst 128": {"burst_bytes": 128},
+    "burst 2048": {"burst_bytes": 2048},
+    "chain 8": {"chain": 8},
+    "chain 128": {"chain": 128},
+}
+
+_ONE_OF_EACH_KIND = (
+    *("l2_loss float32", "threshold_grad float32", "norm bfloat16", "norm 3) axis"),
+    *("argmax k3", "backward k3", "scatter bfloat16 1,000"),
+)
+
+
+def takes(case: Case) -> bool:
+    return selected(_ONE_OF_EACH_KIND, "", case.name)
+
+
+def head(profile: Profile) -> str:
+    constants = dict.fromkeys(name for changes in VARIANTS.values() for name in changes)
+    present = ", ".join(f"{name} {getattr(profile, name)}" for name in constants)
+    return (
+        f"### Speed-up of each variant over the profile ({present})\n\n"
+        "A blank means that the plan is the same.\n\n"
+        f"{_line('case', 'ms', *VARIANTS)}\n{_line('---', *['---:'] * (1 + len(VARIANTS)))}"
+    )
+
+
+def row(case: Case, profile: Profile, rounds: int) -> str:
+    contest = case.build()
+
+    def plans(route: Route) -> list[Any]:
+        choices = jax_ops.explain(partial(contest.ours, implementation=route), *contest.operands)
+        return [choice.plan for choice in choices]
+
+    base = Route("pallas", profile)
+    routes = {name: Route("pallas", replace(profile, **VARIANTS[name])) for name in VARIANTS}
+    routes = {name: route for name, route in routes.items() if plans(route) != plans(base)}
+    first, *others = field = contenders(contest, {"": base, **routes})
+    expected = jax.tree.leaves(first.result())
+    for contender in others:
+        if not all(map(_agree, jax.tree.leaves(contender.result()), expected)):
+            raise DisagreementError(f"{case.name}: {contender.name} changes the result")
+    seconds, *times = median_seconds(field, rounds)
+    speedups = {name: f"{seconds / time:.2f}" for name, time in zip(routes, times, strict=True)}
+    return _line(case.name, milliseconds(seconds), *(speedups.get(name, "") for name in VARIANTS))
+
+
+@jax.jit
+def _agree(result: Array, expected: Array) -> Array:
+    """On the device, since fetching each variant's result would take longer than timing it."""
+    if not jnp.issubdtype(expected.dtype, jnp.floating):
+        return jnp.array_equal(result, expected)
+    tolerance = max(2e-5, 2 * float(jnp.finfo(expected.dtype).eps))
+    return jnp.allclose(result, expected, rtol=tolerance, atol=tolerance * jnp.abs(expected).max())
+
+
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
