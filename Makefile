@@ -19,8 +19,8 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: test demo bench notebooks lint test-notebooks test-install test-isa test-arm test-h100 \
-	test-tpu test-asan test-tsan test-long test-transformations test-large
+.PHONY: test demo bench notebooks lint test-notebooks test-install test-isa test-arm \
+	test-gpu-command test-tpu test-asan test-tsan test-long test-transformations test-large
 
 test: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) $(PYTEST) $(ARGS)
@@ -86,8 +86,15 @@ test-arm: $(VENV)/created
 		-Ccmake.define.CMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	$(RUN) -m zipfile -l build/arm/*.whl | grep jax_ops_cpu_baseline
 
-test-h100: .venv/jax-0.11.2/has-quick .venv/jax-0.11.2/has-cuda-compiler
-	JAX_PLATFORMS=cpu .venv/jax-0.11.2/bin/python $(PYTEST) -m slow tests/gpu $(ARGS)
+# `make test-gpu-0.11.2`, `make test-gpu-newest`. Mosaic GPU compiles for one card in a process.
+COMPILE_FOR_GPU = JAX_PLATFORMS=cpu .venv/jax-$*/bin/python $(PYTEST) tests/gpu
+test-gpu-%: .venv/jax-%/has-quick .venv/jax-%/has-cuda-plugin
+	$(COMPILE_FOR_GPU) -m slow --card h100 $(ARGS)
+	$(COMPILE_FOR_GPU) -m sample --card a100 $(ARGS)
+	$(COMPILE_FOR_GPU) -m sample --card b200 $(ARGS)
+
+test-gpu-command: $(VENV)/has-test
+	$(RUN) -m pytest -m slow tests/showcase/test_gpu_command.py $(ARGS)
 
 # libtpu stays in an environment of its own, and starts only through tests/tpu/offline.
 test-tpu: .venv/tpu/created
@@ -110,9 +117,15 @@ $(VENV)/created:
 	$(RUN) -m pip install -q 'pip>=25.1'
 	touch $@
 
+release = $(1)$(if $(filter newest,$*),,==$*)
+
 .venv/jax-%/created:
 	$(NEWER_PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q 'pip>=25.1' $(if $(filter newest,$*),jax,jax==$*)
+	$(@D)/bin/python -m pip install -q 'pip>=25.1' $(call release,jax)
+	touch $@
+
+.venv/jax-%/has-cuda-plugin: .venv/jax-%/has-cuda-compiler
+	$(@D)/bin/python -m pip install -q $(call release,jax-cuda13-plugin) $(call release,jax-cuda13-pjrt)
 	touch $@
 
 .venv/tpu/created:
