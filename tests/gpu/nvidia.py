@@ -67,7 +67,7 @@ def compilers_in(text):
 
 def kernels_in(text):
     calls = [line for line in text.splitlines() if compilers_in(line)]
-    return {re.search(r'name = "jax_ops_(\w+)"', call)[1] for call in calls}
+    return {re.search(r'jax_ops_([a-z_]+?)(_mosaic_gpu_kernel|\\00|")', call)[1] for call in calls}
 
 
 @dataclass(frozen=True)
