@@ -8,12 +8,12 @@ from typing import Any
 
 import jax
 
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 
 from .case import JAX, OUR_XLA, OURS, TORCH, Contest, Function
 from .optional import torch
 
-Implementations = Mapping[str, Route | str | None]
+Implementations = Mapping[str, DispatchOptions | str | None]
 """What each contender of ours passes as `implementation=`."""
 
 DEFAULT: Implementations = {OURS: None}

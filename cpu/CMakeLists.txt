@@ -31,12 +31,14 @@ target_include_directories(runtime SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
 set_source_files_properties(runtime/identity.cc PROPERTIES
   COMPILE_DEFINITIONS BUILD_ID="${SKBUILD_PROJECT_VERSION}.${digest}")
 
+file(GLOB kernels */*.cc)
+list(FILTER kernels EXCLUDE REGEX "/runtime/[^/]*$")
+
 # A library for each instruction set. Within a single one, the linker could hand the baseline
 # another set's copy of an inline function.
 function(add_kernels instruction_set)
   set(name jax_ops_cpu_${instruction_set})
-  add_library(${name} MODULE
-    elementwise.cc reduction.cc norm_grad.cc pooling.cc pooling_grad.cc unpooling.cc scatter.cc)
+  add_library(${name} MODULE ${kernels})
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE runtime)
   install(TARGETS ${name} LIBRARY DESTINATION jax_ops/native)

@@ -104,7 +104,7 @@ def _choices(jaxpr: Jaxpr, device: Profile | str) -> Iterator[Choice]:
                 yield choice
             else:
                 arrays = (jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types)
-                yield from _choices(jax.make_jaxpr(kernel.long_way)(*arrays).jaxpr, device)
+                yield from _choices(jax.make_jaxpr(kernel.decompose)(*arrays).jaxpr, device)
         elif isinstance(kernel, Kernel) and kernel.problem(types):
             yield choose(kernel, types, device)
         for inner in jaxprs_in_params(equation.params):

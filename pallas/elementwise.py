@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 
-def gated(passed: Array, x: Array, limit: np.ndarray, fill: np.ndarray) -> Array:
+def thresholded(passed: Array, x: Array, limit: np.ndarray, fill: np.ndarray) -> Array:
     """`fill` where x is at most `limit`, in whose dtype they are compared; elsewhere `passed`."""
     shape = jnp.broadcast_shapes(passed.shape, x.shape)
     closed = jnp.broadcast_to(x.astype(limit.dtype), shape) <= limit

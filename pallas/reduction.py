@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .. import numerics
-from ..numerics import Finish, at_every_scale, finished, sum_dtype
+from ..common import numerics
+from ..common.numerics import Finish, at_every_scale, finished, sum_dtype
 from ..tiling.reduction import LeavesPlan
 
 Axes = tuple[int, ...]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics import locate_rows
+from ..common.numerics import locate_rows
 
 
 def flat_rows(ref: Array, indices: Array, batch_rank: int) -> Array:

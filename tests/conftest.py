@@ -43,7 +43,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if compiler := config.getoption("compiler"):
         gpu = BACKENDS["gpu"]
-        BACKENDS["gpu"] = replace(gpu, route=replace(gpu.route, compiler=compiler))
+        BACKENDS["gpu"] = replace(gpu, dispatch=replace(gpu.dispatch, compiler=compiler))
 
 
 @pytest.fixture(params=list(BACKENDS))

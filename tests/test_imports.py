@@ -13,7 +13,7 @@ pytestmark = pytest.mark.quick
 
 _PACKAGE = Path(jax_ops.__file__).parent
 _JAX = ("jax", "numpy", "ml_dtypes")
-_FOUNDATION = (*_JAX, "jax_ops.tiling", "jax_ops.numerics")
+_FOUNDATION = (*_JAX, "jax_ops.tiling", "jax_ops.common")
 _ALLOWED = {
     "tiling": ("jax_ops.tiling",),
     "xla": (*_FOUNDATION, "jax_ops.xla"),
@@ -22,7 +22,9 @@ _ALLOWED = {
     "pallas/gpu": (*_FOUNDATION, "jaxlib.mlir", "jax_ops.pallas"),
     "pallas/tpu": (*_FOUNDATION, "jax_ops.pallas"),
     "core": (*_JAX, "jax_ops.tiling", "jax_ops.core", "jax_ops.native.library"),
-    "kernels": (*_FOUNDATION, "jax_ops.core", "jax_ops.kernels"),
+    "common": _FOUNDATION,
+    "primitives": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives"),
+    "ops": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops"),
     "self_check": (*_JAX, "jaxlib", "jax_ops"),
     "": (*_JAX, "jax_ops"),
 }

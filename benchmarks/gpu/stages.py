@@ -11,7 +11,7 @@ import jax
 
 from jax_ops import self_check
 from jax_ops.core.devices import default_platform, profile_for
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.pallas.gpu import compilers
 from jax_ops.tiling import PROFILES, Profile
 
@@ -36,7 +36,9 @@ class Stage:
     failures: list[str] = field(default_factory=list)
 
     def self_check(self, compiler: compilers.Compiler | None = None) -> None:
-        if not self_check.run(Route("pallas", compiler=compiler), 1 if self.rehearse else None):
+        if not self_check.run(
+            DispatchOptions("pallas", compiler=compiler), 1 if self.rehearse else None
+        ):
             self.failures.append("the self-check")
 
     def self_check_triton(self) -> None:
@@ -48,8 +50,8 @@ class Stage:
     def targets(self) -> None:
         bandwidth, cases = measure_bandwidth(self._shrink), self._cases()
         print(f"{describe(bandwidth)}\n- Compiler of the {OURS} column: {self._default_compiler}")
-        alone = {OURS: Route("pallas")}
-        both = {**alone, OUR_TRITON: Route("pallas", compiler="triton")}
+        alone = {OURS: DispatchOptions("pallas")}
+        both = {**alone, OUR_TRITON: DispatchOptions("pallas", compiler="triton")}
         timed, results = (OURS, OUR_TRITON, JAX, TORCH), []
         table = tables.Table([case.name for case in cases], tables.headings(timed))
         print(table.head(gpu_targets().title))

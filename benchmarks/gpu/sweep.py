@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 import jax_ops
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import Profile
 
 from ..agreement import DisagreementError
@@ -56,20 +56,24 @@ def head(profile: Profile) -> str:
 def row(case: Case, profile: Profile, rounds: int) -> str:
     contest = case.build()
 
-    def plans(route: Route) -> list[Any]:
-        choices = jax_ops.explain(partial(contest.ours, implementation=route), *contest.operands)
+    def plans(dispatch: DispatchOptions) -> list[Any]:
+        choices = jax_ops.explain(partial(contest.ours, implementation=dispatch), *contest.operands)
         return [choice.plan for choice in choices]
 
-    base = Route("pallas", profile)
-    routes = {name: Route("pallas", replace(profile, **VARIANTS[name])) for name in VARIANTS}
-    routes = {name: route for name, route in routes.items() if plans(route) != plans(base)}
-    first, *others = field = contenders(contest, {"": base, **routes})
+    base = DispatchOptions("pallas", profile)
+    dispatches = {
+        name: DispatchOptions("pallas", replace(profile, **VARIANTS[name])) for name in VARIANTS
+    }
+    dispatches = {
+        name: dispatch for name, dispatch in dispatches.items() if plans(dispatch) != plans(base)
+    }
+    first, *others = field = contenders(contest, {"": base, **dispatches})
     expected = jax.tree.leaves(first.result())
     for contender in others:
         if not all(map(_agree, jax.tree.leaves(contender.result()), expected)):
             raise DisagreementError(f"{case.name}: {contender.name} changes the result")
     seconds, *times = median_seconds(field, rounds)
-    speedups = {name: f"{seconds / time:.2f}" for name, time in zip(routes, times, strict=True)}
+    speedups = {name: f"{seconds / time:.2f}" for name, time in zip(dispatches, times, strict=True)}
     return _line(case.name, milliseconds(seconds), *(speedups.get(name, "") for name in VARIANTS))
 
 

@@ -56,7 +56,7 @@ class Call {
 };
 
 // The kernels. jax_ops/native describes the buffers and attributes of each.
-void gate(const Call& call);
+void threshold(const Call& call);
 void sum_squares(const Call& call);
 void norm_grad(const Call& call);
 void pool(const Call& call);

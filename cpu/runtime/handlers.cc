@@ -116,7 +116,7 @@ ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingR
       jax_ops_##kernel, jax_ops::handle<jax_ops::kernel>,                                        \
       xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs())
 
-EXPORT_KERNEL(gate);
+EXPORT_KERNEL(threshold);
 EXPORT_KERNEL(sum_squares);
 EXPORT_KERNEL(norm_grad);
 EXPORT_KERNEL(pool);

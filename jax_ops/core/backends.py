@@ -1,6 +1,6 @@
 """The back ends: modules that each define the same functions, one for every kernel.
 
-    gate  sum_squares  pool  pool_grad  scatter  count_ties  gather_ties
+    threshold  sum_squares  pool  pool_grad  scatter  count_ties  gather_ties
 
 `jax_ops.xla` defines what they compute. The others also take a plan, and have a function
 `refusal(plan, types)` that says why they can't serve a call. One whose profile has `shortcuts`

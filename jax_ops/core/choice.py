@@ -6,8 +6,8 @@ import jax
 
 from ..tiling import PROFILES, Plan, Profile
 from . import backends
+from .dispatch import Name
 from .kernel import Kernel, Shortcut, Types
-from .route import Name
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def choose(
 ) -> Choice:
     """`device` is a profile, or the reason why the device has none."""
     choice = _choose(kernel, types, device, partitioned)
-    if (named := kernel.route.implementation) and choice.reason:
+    if (named := kernel.dispatch.implementation) and choice.reason:
         raise NotImplementedError(
             f"{kernel.name}: implementation={named!r} can't serve this call: {choice.reason}"
         )
@@ -41,15 +41,19 @@ def choose_shortcut(
     kernel: Shortcut, types: Types, device: Profile | str, partitioned: bool = False
 ) -> Choice | None:
     """None for the long way, whose kernels make their own choices and raise their own errors."""
-    profile = kernel.route.profile or device
-    if isinstance(profile, str) or not profile.shortcuts or kernel.route.implementation == "pallas":
+    profile = kernel.dispatch.profile or device
+    if (
+        isinstance(profile, str)
+        or not profile.shortcuts
+        or kernel.dispatch.implementation == "pallas"
+    ):
         return None
     choice = _choose(kernel, types, device, partitioned)
     return choice if choice.backend != "xla" and choice.plan and choice.plan.tiles else None
 
 
 def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bool) -> Choice:
-    named = kernel.route.implementation
+    named = kernel.dispatch.implementation
     problem = kernel.problem(types)
     if named == "xla" or problem is None:
         return Choice(kernel.name, "xla", None, None)
@@ -57,7 +61,7 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
     def fall_back(reason: str, plan: Plan | None = None) -> Choice:
         return Choice(kernel.name, "xla", reason, plan)
 
-    profile = kernel.route.profile or device
+    profile = kernel.dispatch.profile or device
     if isinstance(profile, str):
         return fall_back(profile)
     if named == "pallas" and profile.backend == "native":
@@ -67,7 +71,7 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
     if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
         return fall_back("a kernel can't be planned for symbolic shapes")
 
-    plan = problem.plan(profile, kernel.route.strategy)
+    plan = problem.plan(profile, kernel.dispatch.strategy)
     if partitioned and plan.tiles:
         return fall_back(
             "the compiler shards the program over several devices (Auto axes);"
@@ -78,7 +82,7 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
     compiler = None
     if profile.backend == "gpu" and (isinstance(device, str) or device.backend == "gpu"):
         compilers = backends.load("gpu").compilers
-        compiler, reason = compilers.choose(profile.compute_capability, kernel.route.compiler)
+        compiler, reason = compilers.choose(profile.compute_capability, kernel.dispatch.compiler)
         if not compiler:
             return fall_back(reason)
     arrays = [*types, *kernel.signature(types).results]

@@ -33,10 +33,10 @@ def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tup
     moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
     if isinstance(kernel, Shortcut) and not kernel.flat and moving.keys() - {0}:
 
-        def long_way(moved: dict[int, Array]) -> Arrays:
-            return kernel.long_way(*(moved.get(i, primal) for i, primal in enumerate(primals)))
+        def decompose(moved: dict[int, Array]) -> Arrays:
+            return kernel.decompose(*(moved.get(i, primal) for i, primal in enumerate(primals)))
 
-        return results, jax.jvp(long_way, ({i: primals[i] for i in moving},), (moving,))[1]
+        return results, jax.jvp(decompose, ({i: primals[i] for i in moving},), (moving,))[1]
     if 0 not in moving:
         return results, _zero_tangents(ad.Zero, results)
     return results, kernel.bind(tangents[0], *primals[1:])

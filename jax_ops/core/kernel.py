@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 
 from ..tiling import Problem
 from .backends import Backend
-from .route import Route
+from .dispatch import DispatchOptions
 from .sharding import Splits, made_to_agree
 from .signature import Signature
 
@@ -28,7 +28,7 @@ class Kernel(ABC):
     `vmap` changes no attribute.
     """
 
-    route: Route
+    dispatch: DispatchOptions
 
     primitive: ClassVar[Primitive]
     elementwise: ClassVar[bool] = False
@@ -74,11 +74,11 @@ class Shortcut(Kernel):
     """A kernel that a back end may lack, since other kernels and plain JAX can do its work."""
 
     flat: ClassVar[bool] = True
-    """Whether its derivative in the residuals is zero. If not, that of `long_way` is taken."""
+    """Whether its derivative in the residuals is zero. If not, that of `decompose` is taken."""
 
     @abstractmethod
-    def long_way(self, *operands: Array) -> Arrays:
+    def decompose(self, *operands: Array) -> Arrays:
         """The definition, which runs wherever `choice.choose_shortcut` finds no kernel."""
 
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return self.long_way(*operands)
+        return self.decompose(*operands)

@@ -39,13 +39,13 @@ def _implement(
     elif shortcut := choose_shortcut(kernel, types, device, partitioned):
         choice = shortcut
     else:
-        return left_to_compiler(lambda *operands: list(kernel.long_way(*operands)), results)
+        return left_to_compiler(lambda *operands: list(kernel.decompose(*operands)), results)
     warn_if_cause_of(choice.reason)
     exported = module.lowering_parameters.for_export
-    if exported and not kernel.route.implementation and not _is_safe_to_export(choice, device):
+    if exported and not kernel.dispatch.implementation and not _is_safe_to_export(choice, device):
         choice = Choice(kernel.name, "xla", None, None)
     backend = _backend(
-        choice, partitioned, interpret=platform == "cpu", checked=kernel.route.checked
+        choice, partitioned, interpret=platform == "cpu", checked=kernel.dispatch.checked
     )
     return left_to_compiler(lambda *operands: list(kernel.compute(backend, operands)), results)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..tiling import Plan
 from . import library
-from .elementwise import gate
+from .elementwise import threshold
 from .pooling import pool, pool_grad
 from .reduction import norm_grad, sum_squares
 from .scatter import count_ties, gather_ties, scatter, share_ties
@@ -15,7 +15,6 @@ from .unpooling import unpool, unpool_grad
 
 __all__ = [
     "count_ties",
-    "gate",
     "gather_ties",
     "norm_grad",
     "pool",
@@ -24,6 +23,7 @@ __all__ = [
     "scatter",
     "share_ties",
     "sum_squares",
+    "threshold",
     "unpool",
     "unpool_grad",
 ]

@@ -1,4 +1,4 @@
-"""Calls `cpu/elementwise.cc`."""
+"""Calls `cpu/elementwise/`."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +8,13 @@ from ..tiling.elementwise import ElementwisePlan
 from .library import call
 
 
-def gate(*operands: Array, limit: np.ndarray, fill: np.ndarray, plan: ElementwisePlan) -> Array:
+def threshold(
+    *operands: Array, limit: np.ndarray, fill: np.ndarray, plan: ElementwisePlan
+) -> Array:
     shape = jnp.broadcast_shapes(*(operand.shape for operand in operands))
     # The kernel loops over the last two axes, so there must be two.
     (result,) = call(
-        "gate",
+        "threshold",
         operands,
         [(shape, fill.dtype)],
         plan,

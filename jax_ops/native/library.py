@@ -19,7 +19,7 @@ MISSING = "the native library is not built: install jax-ops on a machine with a 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 _CAP = "JAX_OPS_MAX_ISA"
 _KERNELS = (
-    *("gate", "sum_squares", "norm_grad"),
+    *("threshold", "sum_squares", "norm_grad"),
     *("pool", "pool_grad", "unpool", "unpool_grad"),
     *("scatter", "count_ties", "share_ties", "gather_ties"),
 )

@@ -1,4 +1,4 @@
-"""Calls `cpu/pooling.cc` and `cpu/pooling_grad.cc`."""
+"""Calls `cpu/pooling/`."""
 
 from dataclasses import astuple
 from itertools import takewhile

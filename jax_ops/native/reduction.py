@@ -1,11 +1,11 @@
-"""Calls `cpu/reduction.cc` and `cpu/norm_grad.cc`."""
+"""Calls `cpu/reduction/`."""
 
 from typing import get_args
 
 import numpy as np
 from jax import Array
 
-from ..numerics import Finish
+from ..common.numerics import Finish
 from ..tiling.elementwise import ElementwisePlan
 from ..tiling.reduction import LeavesPlan, ReductionPlan
 from .library import call

@@ -1,4 +1,4 @@
-"""Calls `cpu/scatter.cc`."""
+"""Calls `cpu/scatter/`."""
 
 from math import prod
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..numerics import Extreme
+from ..common.numerics import Extreme
 from ..tiling.scatter import ScatterPlan
 from .library import call
 

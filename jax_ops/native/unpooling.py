@@ -1,4 +1,4 @@
-"""Calls `cpu/unpooling.cc`."""
+"""Calls `cpu/unpooling/`."""
 
 from jax import Array
 

@@ -10,7 +10,7 @@ import jaxlib
 import jax_ops
 
 from ..core.devices import default_device
-from ..core.route import Route
+from ..core.dispatch import DispatchOptions
 from ..native import library
 from .calls import calls
 from .trial import Outcome, outcomes
@@ -23,14 +23,14 @@ _CELL = 16
 _say = partial(print, flush=True)
 
 
-def run(route: Route | None = None, scale: int | None = None) -> bool:
+def run(dispatch: DispatchOptions | None = None, scale: int | None = None) -> bool:
     """Prints a line for each call as it goes. Returns whether none failed."""
-    route, device = route or Route(), default_device()
+    dispatch, device = dispatch or DispatchOptions(), default_device()
     _say(
         f"jax-ops {jax_ops.__version__}, JAX {jax.__version__}, jaxlib {jaxlib.__version__},"
         f" Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     )
-    _say(f"Device: {device.device_kind}\nBack end: {_back_end(route)}\n")
+    _say(f"Device: {device.device_kind}\nBack end: {_back_end(dispatch)}\n")
 
     every_call = calls(scale or (_CPU_SCALE if device.platform == "cpu" else _ACCELERATOR_SCALE))
     labels = [f"{i:2}/{len(every_call)} {call.name}  " for i, call in enumerate(every_call, 1)]
@@ -41,7 +41,7 @@ def run(route: Route | None = None, scale: int | None = None) -> bool:
     for label, call in zip(labels, every_call, strict=True):
         _say(label.ljust(width), end="")
         notes = []
-        for outcome in outcomes(call, route):
+        for outcome in outcomes(call, dispatch):
             _say(_cell(outcome).ljust(_CELL), end="")
             notes.append(outcome.failure or outcome.fallback)
             found.append(outcome)
@@ -57,8 +57,8 @@ def run(route: Route | None = None, scale: int | None = None) -> bool:
     return not failed
 
 
-def _back_end(route: Any) -> str:
-    (choice,) = jax_ops.explain(partial(jax_ops.relu, implementation=route), 1.0)
+def _back_end(dispatch: Any) -> str:
+    (choice,) = jax_ops.explain(partial(jax_ops.relu, implementation=dispatch), 1.0)
     if choice.implementation == "xla":
         return f"XLA, because {choice.reason}"
     if choice.implementation == "native":

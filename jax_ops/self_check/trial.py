@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.route import Route
+from ..core.dispatch import DispatchOptions
 from ..explanation import explain
 from .calls import Call, whole_numbers
 
@@ -28,15 +28,15 @@ class Outcome:
     """Why XLA runs in place of the kernels, so that there is nothing to check."""
 
 
-def outcomes(call: Call, route: Route) -> Iterator[Outcome]:
+def outcomes(call: Call, dispatch: DispatchOptions) -> Iterator[Outcome]:
     """That of the value; then, if there is a gradient, that of the two together."""
     random = np.random.default_rng(0)
     operands = [jnp.asarray(draw(random)) for draw in call.operands]
-    yield _trial(call.function, operands, route)
+    yield _trial(call.function, operands, dispatch)
     result = jax.eval_shape(partial(call.function, implementation="xla"), *operands)
     if _is_float(result):
         cotangent = jnp.asarray(whole_numbers(result.shape, result.dtype)(random) + 9, result.dtype)
-        yield _trial(partial(with_gradients, call.function), [cotangent, *operands], route)
+        yield _trial(partial(with_gradients, call.function), [cotangent, *operands], dispatch)
 
 
 def with_gradients(
@@ -46,8 +46,10 @@ def with_gradients(
     return value, [gradient for gradient in pull_back(cotangent) if _is_float(gradient)]
 
 
-def _trial(function: Callable[..., Any], operands: Sequence[Array], route: Route) -> Outcome:
-    ours, xla = (jax.jit(partial(function, implementation=name)) for name in (route, "xla"))
+def _trial(
+    function: Callable[..., Any], operands: Sequence[Array], dispatch: DispatchOptions
+) -> Outcome:
+    ours, xla = (jax.jit(partial(function, implementation=name)) for name in (dispatch, "xla"))
     try:
         if reasons := [choice.reason for choice in explain(ours, *operands) if choice.reason]:
             return Outcome(fallback=reasons[0])

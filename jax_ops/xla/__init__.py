@@ -3,14 +3,13 @@
 Batch and channel axes are never reshaped, so the compiler can shard them without communication.
 """
 
-from .elementwise import gate
+from .elementwise import threshold
 from .pooling import pool, pool_grad, take_at_argmax
 from .reduction import sum_squares
 from .scatter import count_ties, gather_ties, scatter, scatter_across_devices, sum_ties
 
 __all__ = [
     "count_ties",
-    "gate",
     "gather_ties",
     "pool",
     "pool_grad",
@@ -19,4 +18,5 @@ __all__ = [
     "sum_squares",
     "sum_ties",
     "take_at_argmax",
+    "threshold",
 ]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics import extreme, identity, sum_dtype
+from ..common.numerics import extreme, identity, sum_dtype
 from ..tiling.window import Window
 from .indexing import gather_or_zero
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics import Finish, finished, pick_scale, scales, sum_dtype
+from ..common.numerics import Finish, finished, pick_scale, scales, sum_dtype
 
 
 def sum_squares(

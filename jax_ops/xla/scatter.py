@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics import Extreme, sum_dtype
+from ..common.numerics import Extreme, sum_dtype
 from .indexing import gather_or_zero
 
 

@@ -8,7 +8,7 @@ from jax.core import ShapedArray
 from ...tiling import Plan
 from ...tiling.pooling import PoolPlan
 from . import compilers
-from .elementwise import gate
+from .elementwise import threshold
 from .pooling import pool
 from .pooling_grad import pool_grad
 from .reduction import sum_squares
@@ -17,13 +17,13 @@ from .scatter import count_ties, gather_ties, scatter
 __all__ = [
     "compilers",
     "count_ties",
-    "gate",
     "gather_ties",
     "pool",
     "pool_grad",
     "refusal",
     "scatter",
     "sum_squares",
+    "threshold",
 ]
 
 

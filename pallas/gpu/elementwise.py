@@ -5,13 +5,13 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from ...tiling.elementwise import ElementwisePlan
-from ..elementwise import gated
+from ..elementwise import thresholded
 from .launch import Execution, launch
 from .program import Buffer, Program, register_dtype
 from .tile import Tile, unravel
 
 
-def gate(
+def threshold(
     *operands: Array,
     limit: np.ndarray,
     fill: np.ndarray,
@@ -24,19 +24,19 @@ def gate(
         *sources, result = buffers
         tile = Tile(program, plan.shape, plan.tile, plan.cell, unravel(program.number, plan.grid))
         values = list(map(tile.load, sources, plan.operand_shapes))
-        result.store(tile.offsets(), gated(values[0], values[-1], limit, fill), tile.inside())
+        result.store(tile.offsets(), thresholded(values[0], values[-1], limit, fill), tile.inside())
 
         if rest := tile.remainder():
             offsets, mask = rest
             values = [source.load(offsets * (source.size > 1), mask) for source in sources]
-            result.store(offsets, gated(values[0], values[-1], limit, fill), mask)
+            result.store(offsets, thresholded(values[0], values[-1], limit, fill), mask)
 
     shape = jnp.broadcast_shapes(*(x.shape for x in operands))
     (result,) = launch(
         body,
         operands,
         [ShapeDtypeStruct(shape, operands[0].dtype)],
-        name="gate",
+        name="threshold",
         programs=plan.tiles,
         threads=plan.threads,
         execution=execution,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from ...numerics import sum_dtype
+from ...common.numerics import sum_dtype
 from ...tiling.gather import merge_whole_axes
 from ...tiling.pooling import PoolPlan, PoolProblem
 from ...tiling.profile import Shape, ceil_div, power_of_two_from

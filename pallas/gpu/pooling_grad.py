@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from ...numerics import sum_dtype
+from ...common.numerics import sum_dtype
 from ...tiling.pooling import PoolPlan
 from ...tiling.window import Window
 from .launch import Execution, launch

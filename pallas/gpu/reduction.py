@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from ...numerics import Finish, finished, pick_scale, sum_dtype
+from ...common.numerics import Finish, finished, pick_scale, sum_dtype
 from ...tiling.profile import Shape
 from ...tiling.reduction import LeavesPlan, ReductionPlan
 from ..reduction import Axes, add_compensated, combine, leaf_by_leaf, scaled_squares

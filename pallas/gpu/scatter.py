@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from ...numerics import Extreme, extreme, sum_dtype
+from ...common.numerics import Extreme, extreme, sum_dtype
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
 from ...tiling.scatter import ScatterPlan
 from ..scatter import flat_rows

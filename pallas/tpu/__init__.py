@@ -1,6 +1,6 @@
 """Kernels for TPUs, compiled by Mosaic. docs/tpu.md describes them."""
 
-from .elementwise import gate
+from .elementwise import threshold
 from .limits import refusal
 from .pooling import pool
 from .pooling_grad import pool_grad
@@ -9,11 +9,11 @@ from .scatter import count_ties, gather_ties, scatter
 
 __all__ = [
     "count_ties",
-    "gate",
     "gather_ties",
     "pool",
     "pool_grad",
     "refusal",
     "scatter",
     "sum_squares",
+    "threshold",
 ]

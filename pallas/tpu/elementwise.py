@@ -7,12 +7,12 @@ from jax.experimental import pallas as pl
 
 from ...tiling.elementwise import ElementwisePlan
 from ...tiling.profile import Shape
-from ..elementwise import gated
+from ..elementwise import thresholded
 from .launch import Execution, Ref, launch
 from .vectors import block_shape, in_rows, wide_dtype, widened
 
 
-def gate(
+def threshold(
     *operands: Array,
     limit: np.ndarray,
     fill: np.ndarray,
@@ -23,7 +23,7 @@ def gate(
         *inputs, output = refs
         tiles = [widened(in_rows(ref[...])) for ref in inputs]
         wide_limit, wide_fill = (n.astype(wide_dtype(n.dtype)) for n in (limit, fill))
-        values = gated(tiles[0], tiles[-1], wide_limit, wide_fill)
+        values = thresholded(tiles[0], tiles[-1], wide_limit, wide_fill)
         output[...] = values.astype(output.dtype).reshape(output.shape)
 
     def blocks(shape: Shape) -> pl.BlockSpec:
@@ -40,7 +40,7 @@ def gate(
             for operand, shape in zip(operands, plan.operand_shapes, strict=True)
         ],
         [(ShapeDtypeStruct(plan.shape, operands[0].dtype), blocks(plan.shape))],
-        name="gate",
+        name="threshold",
         tiles=plan.grid,
         plan=plan,
         execution=execution,

@@ -11,7 +11,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from ...numerics import Finish, finished, pick_scale, scales
+from ...common.numerics import Finish, finished, pick_scale, scales
 from ...tiling.profile import Shape, round_up
 from ...tiling.reduction import LeavesPlan, ReductionPlan, sums_of
 from ..reduction import Axes, add_compensated, leaf_by_leaf, scaled_squares

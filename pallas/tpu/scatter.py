@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...numerics import Extreme, extreme
+from ...common.numerics import Extreme, extreme
 from ...tiling.sweep import SweepPlan
 from ..scatter import flat_rows
 from .launch import Execution

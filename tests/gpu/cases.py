@@ -15,7 +15,7 @@ import jax_ops
 from tests.support import FLOATS, INTEGERS
 
 ALL_FLOATS = (*FLOATS, "float64")
-GATED = (*ALL_FLOATS, "int8", "uint8", "int32", "int64")
+THRESHOLDED = (*ALL_FLOATS, "int8", "uint8", "int32", "int64")
 SCATTERED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool")
 
 _VOLUME = (32, 64, 64)
@@ -35,9 +35,9 @@ def _type(shape, dtype):
     return jax.ShapeDtypeStruct(shape, jnp.dtype(dtype))
 
 
-def gate(*shapes):
+def threshold(*shapes):
     function = jax_ops.threshold_grad if len(shapes) == 2 else partial(jax_ops.threshold, value=3)
-    return lambda dtype: Call(function, [_type(shape, dtype) for shape in shapes], {"gate"})
+    return lambda dtype: Call(function, [_type(shape, dtype) for shape in shapes], {"threshold"})
 
 
 def reduction(function, *shapes, **options):
@@ -109,10 +109,15 @@ _TWO = ("float32", "bfloat16")
 _ODD = (33, 7, 31, 45, 37)
 
 CASES = [
-    Case("threshold_grad", gate((2**26,), (2**26,)), GATED),
-    Case("threshold, odd length", gate((2**26 + 1,)), GATED),
-    Case("threshold_grad, broadcast", gate((4096,), (2**15, 4096)), _TWO),
-    Case("threshold_grad, odd rows", gate((999, 1, 1), (999, 7, 9999)), ("float32", "int8"), False),
+    Case("threshold_grad", threshold((2**26,), (2**26,)), THRESHOLDED),
+    Case("threshold, odd length", threshold((2**26 + 1,)), THRESHOLDED),
+    Case("threshold_grad, broadcast", threshold((4096,), (2**15, 4096)), _TWO),
+    Case(
+        "threshold_grad, odd rows",
+        threshold((999, 1, 1), (999, 7, 9999)),
+        ("float32", "int8"),
+        False,
+    ),
     Case("l2_loss", reduction(jax_ops.l2_loss, (2**27,)), ALL_FLOATS),
     Case("l2_loss, odd and longest", reduction(jax_ops.l2_loss, (2**31 - 1,)), _TWO),
     Case("norm of rows", reduction(_NORM, (2**15, 4096), axis=1), (*ALL_FLOATS, "int32")),

@@ -19,7 +19,7 @@ from .cases import every_case_and_dtype, precision_for
 pytestmark = pytest.mark.slow
 
 LARGE = 2**20
-MOST_REGISTERS = {"gate": 64, "sum_squares": 64}
+MOST_REGISTERS = {"threshold": 64, "sum_squares": 64}
 MOST_REGISTERS |= dict.fromkeys(["pool", "pool_grad", "scatter", "count_ties", "gather_ties"], 96)
 SAMPLES = {"threshold_grad", "l2_loss", "pool, global", "pool_grad, first", "scatter, gradient"}
 

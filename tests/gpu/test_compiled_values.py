@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
 from tests.operators.cases import (
     L2Loss,
@@ -21,12 +21,12 @@ from tests.operators.cases import (
     plans,
 )
 
-from .cases import ALL_FLOATS, GATED, SCATTERED
+from .cases import ALL_FLOATS, SCATTERED, THRESHOLDED
 from .emulation import emulating
 
 pytestmark = pytest.mark.slow
 
-GATE, SUM, POOL, SCATTER = {"gate"}, {"sum_squares"}, {"pool", "pool_grad"}, {"scatter"}
+THRESHOLD, SUM, POOL, SCATTER = {"threshold"}, {"sum_squares"}, {"pool", "pool_grad"}, {"scatter"}
 TIES = {"scatter", "count_ties", "gather_ties"}
 LAST = {"data_format": "NDHWC"}
 OVERLAPPING = (3, 2, 1)
@@ -52,11 +52,13 @@ def on(*dtypes, sample=False):
 
 WIDE = {"threads": 256, "scratch_bytes": 32 << 10}
 CASES = [
-    *on(*GATED, sample=True)("threshold with a remainder", GATE, Threshold((9011,))),
-    *on("float32", "int8")("threshold, under a vector", GATE, Threshold((3,))),
-    *on("bfloat16")("threshold_grad, broadcast", GATE, ThresholdGrad((40,), (77, 40))),
-    *on("float32", "uint8")("threshold_grad, odd rows", GATE, ThresholdGrad((5, 1, 1), (5, 7, 93))),
-    *on("float16")("threshold, 256 threads", GATE, Threshold((70_001,)), **WIDE),
+    *on(*THRESHOLDED, sample=True)("threshold with a remainder", THRESHOLD, Threshold((9011,))),
+    *on("float32", "int8")("threshold, under a vector", THRESHOLD, Threshold((3,))),
+    *on("bfloat16")("threshold_grad, broadcast", THRESHOLD, ThresholdGrad((40,), (77, 40))),
+    *on("float32", "uint8")(
+        "threshold_grad, odd rows", THRESHOLD, ThresholdGrad((5, 1, 1), (5, 7, 93))
+    ),
+    *on("float16")("threshold, 256 threads", THRESHOLD, Threshold((70_001,)), **WIDE),
     *on(*ALL_FLOATS)("l2_loss in groups", SUM, L2Loss((40_003,))),
     *on("float32")("l2_loss, small with a remainder", SUM, L2Loss((7,))),
     *on("float32")("l2_loss of NaN", SUM, L2Loss((1001,), data="hostile")),
@@ -110,9 +112,9 @@ def test_the_ptx_gives_the_reference(case, kernels, changes, toolchain, request)
         request.getfixturevalue("x64")
     # Few cores, so that a small input still takes tiles of the full size, and more than one.
     profile = replace(PROFILES["h100"], **{"cores": 2, "tiles_per_core": 2, **changes})
-    route = Route("pallas", profile)
+    dispatch = DispatchOptions("pallas", profile)
     with emulating(toolchain) as ran:
-        check(route, case)
+        check(dispatch, case)
     assert set(ran) == kernels
     if "threads" in changes:
-        assert plans(route, case)[0].threads == changes["threads"]
+        assert plans(dispatch, case)[0].threads == changes["threads"]

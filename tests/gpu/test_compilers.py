@@ -12,7 +12,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType, NamedSharding, 
 
 import jax_ops
 from jax_ops.core.devices import profile_for
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.pallas.gpu import compilers
 from jax_ops.tiling import PROFILES
 from tests.support import require, require_compiler
@@ -93,7 +93,7 @@ def test_of_mixed_cards_the_one_with_the_fewest_compilers_decides():
 
 def test_either_compiler_can_be_asked_for():
     for name in compilers.COMPILERS:
-        named = partial(norm, implementation=Route("pallas", compiler=name))
+        named = partial(norm, implementation=DispatchOptions("pallas", compiler=name))
         if name in MOSAIC | TRITON:
             assert nvidia.compilers_in(nvidia.lower(named, X)) == {name}
         else:
@@ -156,6 +156,6 @@ def test_a_later_jax_that_breaks_mosaic_gets_xla_and_a_reason(posing_as, monkeyp
 
 def test_the_interpreter_needs_no_compiler(monkeypatch):
     monkeypatch.setattr(compilers, "absence", lambda compiler: "there is none")
-    route = Route("pallas", replace(PROFILES["h100"], compute_capability="12.0"))
+    dispatch = DispatchOptions("pallas", replace(PROFILES["h100"], compute_capability="12.0"))
     with jax.default_device(jax.devices("cpu")[0]):
-        assert norm(np.float32([[3, 4]]), implementation=route) == 5
+        assert norm(np.float32([[3, 4]]), implementation=dispatch) == 5

@@ -10,12 +10,12 @@ import jax_ops
 from examples import plain_jax
 from examples.mri import network as mri
 from examples.training import initial_state, loss_and_gradients, train_step, using
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 
 from . import nvidia
 from .emulation import emulating
 
-KERNELS = {"gate", "pool", "pool_grad", "sum_squares"}
+KERNELS = {"threshold", "pool", "pool_grad", "sum_squares"}
 
 
 def batch(*shape):
@@ -24,12 +24,12 @@ def batch(*shape):
     return initial_state(mri.LAYER_SHAPES, random), np.float32(scans), np.int32(labels)
 
 
-def assert_step_equals_plain_jax(route):
+def assert_step_equals_plain_jax(dispatch):
     state, scans, labels = batch(2, 4, 6, 8)
     with jax.default_matmul_precision("highest"):
         ours, plain = (
             jax.jit(partial(loss_and_gradients, mri.network, ops))(state.layers, scans, labels)
-            for ops in (using(route), plain_jax)
+            for ops in (using(dispatch), plain_jax)
         )
     for got, expected in zip(*map(jax.tree.leaves, (ours, plain)), strict=True):
         assert np.abs(expected).max() > 0
@@ -37,13 +37,13 @@ def assert_step_equals_plain_jax(route):
 
 
 def test_a_small_step_equals_plain_jax():
-    assert_step_equals_plain_jax(Route("pallas", checked=True))
+    assert_step_equals_plain_jax(DispatchOptions("pallas", checked=True))
 
 
 @pytest.mark.slow
 def test_a_small_step_through_the_compiled_kernels_equals_plain_jax(toolchain):
     with emulating(toolchain) as ran:
-        assert_step_equals_plain_jax(Route("pallas"))
+        assert_step_equals_plain_jax(DispatchOptions("pallas"))
     assert set(ran) == KERNELS
 
 

@@ -19,17 +19,17 @@ def plan_of(function, *arguments):
 
 def test_a_flat_array_ends_in_a_partial_tile_and_a_partial_vector(backend):
     grad, x = hostile(1001, seed=1), hostile(1001, seed=2)
-    gate = partial(jax_ops.threshold_grad, implementation=backend.tiny())
-    plan = plan_of(gate, grad, x)
+    threshold = partial(jax_ops.threshold_grad, implementation=backend.tiny())
+    plan = plan_of(threshold, grad, x)
     assert plan.tiles > 1 and plan.tail != plan.tile
-    assert_same(gate(grad, x), reference.threshold_grad(grad, x), "float32")
+    assert_same(threshold(grad, x), reference.threshold_grad(grad, x), "float32")
 
 
 @pytest.mark.parametrize(("cores", "strategy"), [(1, "direct"), (3, "grouped")])
 def test_a_long_running_sum_does_not_drift(backend, cores, strategy):
     x = np.full(400_001, 1.1, np.float32)
-    route = backend.tiny(cores, scratch_bytes=32, strategy=strategy)
-    loss = partial(jax_ops.l2_loss, implementation=route)
+    dispatch = backend.tiny(cores, scratch_bytes=32, strategy=strategy)
+    loss = partial(jax_ops.l2_loss, implementation=dispatch)
     plan = plan_of(loss, x)
     assert plan.strategy == strategy and plan.steps // plan.groups > 4000
     assert_close(loss(x), reference.l2_loss(x))
@@ -40,13 +40,15 @@ def test_outputs_of_one_tile_take_their_own_scales(backend, strategy):
     sizes = np.array([1, 1e30, 1e-30, 0, 1, 1, 1e13], np.float32)
     x = normal((5000, 7)) * sizes
     x[3, 4], x[4000, 5], x[:2500, 6] = np.inf, np.nan, 1e-20
-    route = backend.tiny(scratch_bytes=256, strategy=strategy)
-    assert_close(jax_ops.euclidean_norm(x, 0, implementation=route), reference.euclidean_norm(x, 0))
+    dispatch = backend.tiny(scratch_bytes=256, strategy=strategy)
+    assert_close(
+        jax_ops.euclidean_norm(x, 0, implementation=dispatch), reference.euclidean_norm(x, 0)
+    )
 
 
 def test_an_unscaled_zero_does_not_hide_a_tiny_leaf(backend):
     leaves = [np.zeros(5, np.float16), np.array([3e-30, 4e-30], np.float32)]
-    assert_close(jax_ops.global_norm(leaves, implementation=backend.route), 5e-30, "float32")
+    assert_close(jax_ops.global_norm(leaves, implementation=backend.dispatch), 5e-30, "float32")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_threads_that_share_a_window_agree_on_its_winner(
     backend, shape, data_format, window, dtype
 ):
     pool = partial(
-        jax_ops.max_pool3d_with_argmax, data_format=data_format, implementation=backend.route
+        jax_ops.max_pool3d_with_argmax, data_format=data_format, implementation=backend.dispatch
     )
     ties = whole_numbers(shape, dtype, most=2)
     signed_zeros = np.where(ties > 0, -ties, ties * np.array(0, dtype))
@@ -78,9 +80,9 @@ def test_threads_that_share_a_window_agree_on_its_winner(
     [((1, 9, 10, 11), "NCDHW", 128), ((9, 10, 11, 3), "NDHWC", 512)],
 )
 def test_programs_that_share_a_window_agree_on_its_winner(backend, shape, data_format, scratch):
-    route, options = backend.tiny(cores=64, scratch_bytes=scratch), {"data_format": data_format}
+    dispatch, options = backend.tiny(cores=64, scratch_bytes=scratch), {"data_format": data_format}
     pool = partial(
-        jax_ops.max_pool3d_with_argmax, kernel_size=(9, 10, 11), **options, implementation=route
+        jax_ops.max_pool3d_with_argmax, kernel_size=(9, 10, 11), **options, implementation=dispatch
     )
     ties, lowest = whole_numbers(shape, most=40), np.full(shape, -np.inf, np.float32)
     early_nans = lowest.copy()
@@ -112,14 +114,14 @@ def test_the_gradient_finds_every_window_over_an_input(backend, window, data_for
     ("count", "columns", "chain"), [(9, (), 2), (64, (5,), 4), (1100, (40,), 32)]
 )
 def test_runs_are_carried_from_pass_to_pass(backend, count, columns, chain):
-    route = backend.tiny(scratch_bytes=256)
-    route = replace(route, profile=replace(route.profile, chain=chain))
+    dispatch = backend.tiny(scratch_bytes=256)
+    dispatch = replace(dispatch, profile=replace(dispatch.profile, chain=chain))
     ref, updates = whole_numbers((50, *columns), seed=1), hostile((count, *columns), rate=0.002)
     cotangent, random = normal(ref.shape), np.random.default_rng(0)
 
     @jax.jit
     def value_and_gradients(indices):
-        scatter = partial(jax_ops.scatter_nd_max, implementation=route)
+        scatter = partial(jax_ops.scatter_nd_max, implementation=dispatch)
         result, pull_back = jax.vjp(lambda r, u: scatter(r, indices, u), ref, updates)
         return result, pull_back(cotangent)
 

@@ -20,7 +20,7 @@ _RESULT = np.array([[3, 9], [9, 9], [9, 2]], _F32)
 
 # For each kernel, a sound call: its operands, its attributes, and its result.
 _CALLS = {
-    "gate": (
+    "threshold": (
         [np.array([-1, 2, -3, 4], _F32)],
         {"shape": (1, 4), "passed_shape": (1, 4), "x_shape": (1, 4), "limit": 0, "fill": 0},
         np.array([0, 2, 0, 4], _F32),
@@ -127,7 +127,7 @@ def test_unsound_tilings_are_refused(backend, kernel):
 @pytest.mark.parametrize(
     ("kernel", "changes"),
     [
-        ("gate", {"x_shape": (2, 2)}),
+        ("threshold", {"x_shape": (2, 2)}),
         ("sum_squares", {"groups": 2}),
         ("sum_squares", {"finish": 2}),
         ("sum_squares", {"finish": 3}),

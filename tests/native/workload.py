@@ -18,10 +18,10 @@ def operands(size=24):
 
 
 def every_kernel(strategies=(None, "indices")):
-    routes = [BACKENDS["native"].tiny(7, 4096, strategy) for strategy in strategies]
+    dispatches = [BACKENDS["native"].tiny(7, 4096, strategy) for strategy in strategies]
 
-    def loss(x, rows, route):
-        on = {"implementation": route}
+    def loss(x, rows, dispatch):
+        on = {"implementation": dispatch}
         pooled = jax_ops.max_pool3d(jax_ops.relu(x, **on)[None], 3, 2, 1, **on)
         scattered = jax_ops.scatter_nd_max(x[0], rows, x.reshape(len(rows), -1), **on)
         norms = jax_ops.euclidean_norm(x, 0, **on)
@@ -30,7 +30,7 @@ def every_kernel(strategies=(None, "indices")):
         return jax_ops.tree_l2_loss(results, **on), results
 
     step = jax.value_and_grad(loss, has_aux=True)
-    return jax.jit(lambda x, rows: [step(x, rows, route) for route in routes])
+    return jax.jit(lambda x, rows: [step(x, rows, dispatch) for dispatch in dispatches])
 
 
 def bits(results):

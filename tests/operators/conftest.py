@@ -13,7 +13,7 @@ def backend(backend, request):
     is_long = settings.get_current_profile_name() == "long"
     if backend.name != "tpu" or is_long or "checked" in request.fixturenames:
         return backend
-    return replace(backend, route=replace(backend.route, checked=False))
+    return replace(backend, dispatch=replace(backend.dispatch, checked=False))
 
 
 @pytest.fixture

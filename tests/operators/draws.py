@@ -31,16 +31,16 @@ class Draws:
         names = [*wide * 3, *usual] if self.x64 else usual
         return st.sampled_from([name for name in names if self.backend.serves(name)])
 
-    def routes(self):
+    def dispatches(self):
         if not self.backend.profile:
-            return st.just(self.backend.route)
+            return st.just(self.backend.dispatch)
         tiny = st.builds(
             self.backend.tiny,
             cores=st.sampled_from([3, 1, 2, 64]),
             scratch_bytes=st.sampled_from([self.backend.tiny_scratch * n for n in (1, 2, 5, 32)]),
             strategy=st.sampled_from([None, *sorted(self.backend.profile.strategies)]),
         )
-        return st.one_of(tiny, tiny, st.just(self.backend.route))
+        return st.one_of(tiny, tiny, st.just(self.backend.dispatch))
 
     def _shape(self, draw, rank, elements=None, empty=True):
         shape = []

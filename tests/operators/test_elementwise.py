@@ -12,16 +12,16 @@ NAN, INF = np.nan, np.inf
 
 
 def test_the_contracts_examples(backend):
-    def gate(*arguments):
-        return threshold_grad(*arguments, implementation=backend.route)
+    def masked(*arguments):
+        return threshold_grad(*arguments, implementation=backend.dispatch)
 
     @jax.jit
     def examples(grad, x, tenth, integers):
         return (
-            gate(grad, x),
-            gate(grad.reshape(4, 1), jnp.tile(x, 2).reshape(1, 8)),
-            gate(1, tenth, 0.1),
-            *(gate(7, integers, limit) for limit in (-0.5, -200, 300)),
+            masked(grad, x),
+            masked(grad.reshape(4, 1), jnp.tile(x, 2).reshape(1, 8)),
+            masked(1, tenth, 0.1),
+            *(masked(7, integers, limit) for limit in (-0.5, -200, 300)),
         )
 
     grad, x = np.float32([4.5, 4.4, 4.3, 4.2]), np.float32([0.2, 1.2, 2.2, 3.2])
@@ -35,14 +35,14 @@ def test_the_contracts_examples(backend):
 
 def test_it_selects_and_lets_nan_through(backend):
     grad, x = np.float32([NAN, INF, 3, 4, -INF]), np.float32([0, 1, NAN, -INF, INF])
-    route = backend.route
-    assert_same(threshold_grad(grad, x, implementation=route), [0, 0, 3, 0, -INF], "float32")
-    assert_same(threshold(x, implementation=route), [0, 0, NAN, 0, INF], "float32")
+    dispatch = backend.dispatch
+    assert_same(threshold_grad(grad, x, implementation=dispatch), [0, 0, 3, 0, -INF], "float32")
+    assert_same(threshold(x, implementation=dispatch), [0, 0, NAN, 0, INF], "float32")
 
 
 def test_relu_has_no_gradient_at_zero(backend):
     x = np.float32([-1, -0.0, 0, 2, NAN])
-    y, pullback = jax.vjp(lambda x: relu(x, implementation=backend.route), x)
+    y, pullback = jax.vjp(lambda x: relu(x, implementation=backend.dispatch), x)
     assert_same(y, [0, 0, 0, 2, NAN], "float32")
     assert_same(pullback(np.ones_like(x))[0], [0, 0, 0, 1, 1], "float32")
 
@@ -50,7 +50,7 @@ def test_relu_has_no_gradient_at_zero(backend):
 @only("xla", "native")
 def test_the_sign_of_a_zero_value_is_not_lost_in_a_cache(backend):
     signs = [
-        np.signbit(threshold(np.float32([-5]), 0, value, implementation=backend.route))[0]
+        np.signbit(threshold(np.float32([-5]), 0, value, implementation=backend.dispatch))[0]
         for value in (0.0, -0.0, 0)
     ]
     assert signs == [False, True, False]
@@ -61,7 +61,7 @@ def test_integers_are_compared_exactly(backend):
     x = np.int32([2**24, 2**24 + 1, 2**24 + 2, 2**31 - 2, 2**31 - 1, -(2**31)])
     limits = [2**24 + 1, 2**31 - 1.5, -(2**31), -(2**31) - 0.5, 10**400, NAN]
     results = jax.jit(
-        lambda x: [threshold_grad(1, x, limit, implementation=backend.route) for limit in limits]
+        lambda x: [threshold_grad(1, x, limit, implementation=backend.dispatch) for limit in limits]
     )(x)
     assert_same(results, [[not n <= limit for n in x.tolist()] for limit in limits], "int32")
 
@@ -69,7 +69,7 @@ def test_integers_are_compared_exactly(backend):
 @only("xla", "native", "gpu")
 def test_int64_is_compared_exactly(backend, x64):
     x = np.int64([2**60, 2**60 + 1, 2**60 + 2])
-    y = threshold(x, 2**60 + 1, 2**62 + 1, implementation=backend.route)
+    y = threshold(x, 2**60 + 1, 2**62 + 1, implementation=backend.dispatch)
     assert_same(y, np.int64([2**62 + 1, 2**62 + 1, 2**60 + 2]))
 
 
@@ -77,7 +77,7 @@ def test_int64_is_compared_exactly(backend, x64):
 def test_every_dtype(backend):
     dtypes = [dtype for dtype in (*FLOATS, "int8", "uint8", "int32") if backend.serves(dtype)]
     check(
-        backend.route,
+        backend.dispatch,
         Threshold((3, 67)),
         *(ThresholdGrad((3, 67), (3, 67), dtype, gradients=False) for dtype in dtypes),
     )
@@ -85,12 +85,12 @@ def test_every_dtype(backend):
 
 def test_the_64_bit_dtypes(backend, x64):
     dtypes = [dtype for dtype in ("float64", "int64", "float32") if backend.serves(dtype)]
-    check(backend.route, *(Threshold((131,), dtype, 0.1) for dtype in dtypes))
+    check(backend.dispatch, *(Threshold((131,), dtype, 0.1) for dtype in dtypes))
 
 
 def test_broadcasting(backend):
     check(
-        backend.route,
+        backend.dispatch,
         ThresholdGrad((5, 1, 9), (4, 1), "bfloat16"),
         ThresholdGrad((), (2, 33)),
         ThresholdGrad((2, 33), (), gradients=False),
@@ -104,8 +104,8 @@ def test_broadcasting(backend):
 def test_a_broadcast_gradient_is_summed_in_float32(backend):
     x = np.full(1000, 2, jnp.bfloat16)
     total = jax.jit(
-        lambda grad, x: jax.vjp(lambda g: threshold_grad(g, x, implementation=backend.route), grad)[
-            1
-        ](x)
+        lambda grad, x: jax.vjp(
+            lambda g: threshold_grad(g, x, implementation=backend.dispatch), grad
+        )[1](x)
     )
     assert_same(total(x[:1], x)[0], [2000], "bfloat16")

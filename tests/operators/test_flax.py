@@ -51,12 +51,12 @@ def train(relu, pool, decay, clip, steps=60):
 
 @only("native")
 def test_training_follows_flax_and_optax(backend):
-    route, max_norm = {"implementation": backend.route}, 0.3
+    dispatch, max_norm = {"implementation": backend.dispatch}, 0.3
     losses, norms = train(
-        relu=partial(jax_ops.relu, **route),
-        pool=lambda x: jax_ops.max_pool2d(x, 3, 2, "SAME", data_format="NHWC", **route),
-        decay=partial(jax_ops.tree_l2_loss, **route),
-        clip=lambda tree: jax_ops.clip_by_global_norm(tree, max_norm, **route),
+        relu=partial(jax_ops.relu, **dispatch),
+        pool=lambda x: jax_ops.max_pool2d(x, 3, 2, "SAME", data_format="NHWC", **dispatch),
+        decay=partial(jax_ops.tree_l2_loss, **dispatch),
+        clip=lambda tree: jax_ops.clip_by_global_norm(tree, max_norm, **dispatch),
     )
     assert losses[-1] < losses[0] / 5
     assert norms.min() < max_norm < norms.max()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
 from tests.support import assert_close, implementations_in, only, require_native
 
@@ -32,8 +32,8 @@ def test_every_public_operator_has_a_call():
 
 @every_call
 def test_eval_shape_needs_no_kernel(call):
-    # This route is refused as soon as a kernel is chosen.
-    impossible = Route("native", PROFILES["ascend950"])
+    # This dispatch is refused as soon as a kernel is chosen.
+    impossible = DispatchOptions("native", PROFILES["ascend950"])
     first, *_ = jax.tree.leaves(call.eval_shape(implementation=impossible))
     assert (first.shape, first.dtype) == (call.result, np.float32)
     with pytest.raises(NotImplementedError, match="CPU only"):
@@ -56,17 +56,17 @@ def test_a_symbolic_batch_passes_through_the_shape_rules(call):
 
 @every_call
 def test_the_gradient_takes_the_same_implementation(backend, call):
-    function, arrays = call.of_arrays(implementation=backend.route)
+    function, arrays = call.of_arrays(implementation=backend.dispatch)
     entries = jax_ops.explain(gradient_of(function), arrays)
-    assert {entry.implementation for entry in entries} == {backend.route.implementation}
+    assert {entry.implementation for entry in entries} == {backend.dispatch.implementation}
     assert not any(entry.reason for entry in entries)
 
 
 @pytest.mark.quick
 @one_call_of_each_family
 def test_the_program_holds_the_named_implementation(backend, name):
-    function, arrays = CALLS[name].of_arrays(implementation=backend.route)
-    assert implementations_in(function, arrays) == {backend.route.implementation}
+    function, arrays = CALLS[name].of_arrays(implementation=backend.dispatch)
+    assert implementations_in(function, arrays) == {backend.dispatch.implementation}
 
 
 @every_call
@@ -84,7 +84,7 @@ def test_the_default_is_the_platforms_kernel(call):
     [("threshold", 2), ("euclidean_norm", 2), ("max_pool2d", 2), ("scatter_nd_max", 3)],
 )
 def test_the_backward_kernels_are_in_the_compiled_program(backend, name, kernels):
-    function, arrays = CALLS[name].of_arrays(implementation=backend.route)
+    function, arrays = CALLS[name].of_arrays(implementation=backend.dispatch)
     program = jax.jit(gradient_of(function)).lower(arrays).compile().as_text()
     assert program.count('custom_call_target="jax_ops') == kernels
 
@@ -105,9 +105,9 @@ def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, name, x64):
     call = CALLS[name]
     arrays = {n: a.astype(dtype) if a.dtype.kind == "f" else a for n, a in call.arrays.items()}
     with pytest.raises(NotImplementedError, match=f"can't serve this call: .*({dtype}|64-bit)"):
-        call(**arrays, implementation=backend.route)
+        call(**arrays, implementation=backend.dispatch)
 
-    default = replace(backend.route, implementation=None)
+    default = replace(backend.dispatch, implementation=None)
     function, arrays = call.of_arrays(**arrays, implementation=default)
     assert implementations_in(function, arrays) == {"xla"}
     (entry,) = jax_ops.explain(function, arrays)

@@ -44,32 +44,32 @@ def of_64_bits(array):
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
 def test_numpy_arrays_in_any_layout(backend, name):
-    call, route = CALLS[name], backend.route
-    clean = call(**jax.tree.map(jnp.asarray, call.arrays), implementation=route)
+    call, dispatch = CALLS[name], backend.dispatch
+    clean = call(**jax.tree.map(jnp.asarray, call.arrays), implementation=dispatch)
     for disguise in (np.asfortranarray, strided, read_only, unaligned, big_endian, of_64_bits):
         arrays = {argument: disguise(array.copy()) for argument, array in call.arrays.items()}
-        jax.tree.map(assert_same, call(**arrays, implementation=route), clean)
+        jax.tree.map(assert_same, call(**arrays, implementation=dispatch), clean)
         jax.tree.map(np.testing.assert_array_equal, arrays, call.arrays)
 
 
 def test_ml_dtypes_arrays_and_scalars(backend):
     x = np.array([[-1, 2], [3, 0.5]], jnp.bfloat16)
-    y = jax_ops.threshold(unaligned(x).T, x[1, 1], x[0, 0], implementation=backend.route)
+    y = jax_ops.threshold(unaligned(x).T, x[1, 1], x[0, 0], implementation=backend.dispatch)
     assert_same(y, [[-1, 3], [2, -1]], "bfloat16")
-    assert_same(jax_ops.relu(x[0, 1], implementation=backend.route), 2, "bfloat16")
+    assert_same(jax_ops.relu(x[0, 1], implementation=backend.dispatch), 2, "bfloat16")
 
 
 def test_python_scalars(backend):
-    route = backend.route
-    assert_same(jax_ops.l2_loss(3.0, implementation=route), [4.5], "float32")
-    assert_same(jax_ops.euclidean_norm(-3, implementation=route), 3, "int32")
-    assert_same(jax_ops.global_norm([3.0, 4.0], implementation=route), 5, "float32")
+    dispatch = backend.dispatch
+    assert_same(jax_ops.l2_loss(3.0, implementation=dispatch), [4.5], "float32")
+    assert_same(jax_ops.euclidean_norm(-3, implementation=dispatch), 3, "int32")
+    assert_same(jax_ops.global_norm([3.0, 4.0], implementation=dispatch), 5, "float32")
 
-    def gate(grad, x):
-        return jax_ops.threshold_grad(grad, x, implementation=route)
+    def threshold(grad, x):
+        return jax_ops.threshold_grad(grad, x, implementation=dispatch)
 
     halves = np.float16([0, 2])
-    for function in (gate, jax.jit(gate)):
+    for function in (threshold, jax.jit(threshold)):
         assert_same(function(3, halves), [0, 3], "float16")
         assert_same(function(halves, 1.5), halves)
         assert_same(function(3, np.uint8([0, 2])), [0, 3], "uint8")
@@ -79,10 +79,10 @@ def test_python_scalars(backend):
 
 def test_indices_of_every_integer_dtype(backend):
     call = CALLS["segment_max"]
-    clean = call(fill_value=0, implementation=backend.route)
+    clean = call(fill_value=0, implementation=backend.dispatch)
     for dtype in (*INTEGERS, "int64", "uint64"):
         ids = call.arrays["segment_ids"].astype(dtype)
-        assert_same(call(segment_ids=ids, fill_value=0, implementation=backend.route), clean)
+        assert_same(call(segment_ids=ids, fill_value=0, implementation=backend.dispatch), clean)
 
 
 @pytest.mark.parametrize(
@@ -97,18 +97,18 @@ def test_indices_of_every_integer_dtype(backend):
 def test_an_index_too_large_for_int32_is_dropped(backend, name, argument):
     call = CALLS[name]
     usual = call.arrays[argument]
-    dropped = call(**{argument: np.full_like(usual, -1)}, implementation=backend.route)
-    assert not np.array_equal(call(implementation=backend.route), dropped)
+    dropped = call(**{argument: np.full_like(usual, -1)}, implementation=backend.dispatch)
+    assert not np.array_equal(call(implementation=backend.dispatch), dropped)
     for offset in (np.int64(2**32), np.int64(-(2**63)), np.uint64(2**63)):
         wrapping = usual.astype(offset.dtype) + offset
-        assert_same(call(**{argument: wrapping}, implementation=backend.route), dropped)
+        assert_same(call(**{argument: wrapping}, implementation=backend.dispatch), dropped)
 
 
 def test_attributes_as_lists_numpy_scalars_and_arrays(backend):
     def same(name, clean, *others):
-        expected = CALLS[name](**clean, implementation=backend.route)
+        expected = CALLS[name](**clean, implementation=backend.dispatch)
         for other in others:
-            result = CALLS[name](**{**clean, **other}, implementation=backend.route)
+            result = CALLS[name](**{**clean, **other}, implementation=backend.dispatch)
             jax.tree.map(assert_same, result, expected)
 
     twos = [[2], (2, 2, 2), np.int8(2), np.array(2), np.uint64([2, 2, 2]), jnp.array([2, 2, 2])]

@@ -25,13 +25,13 @@ def absurd_pools(edge):
 
 def test_attributes_at_the_edges_of_int32_and_int64(backend):
     if backend.name == "native":
-        check(backend.route, *(case for edge in EDGES for case in absurd_pools(edge)))
+        check(backend.dispatch, *(case for edge in EDGES for case in absurd_pools(edge)))
     else:
-        check(backend.route, *(absurd_pools(edge)[i] for i, edge in enumerate(EDGES[1:4])))
+        check(backend.dispatch, *(absurd_pools(edge)[i] for i, edge in enumerate(EDGES[1:4])))
 
 
 def test_taps_that_seldom_land(backend):
-    check(backend.route, Pool((2, 6, 5), 2, (1, 2), "SAME", (7, 9), data_format="NCHW"))
+    check(backend.dispatch, Pool((2, 6, 5), 2, (1, 2), "SAME", (7, 9), data_format="NCHW"))
 
 
 _UNDER_A_MEMORY_CAP = """
@@ -41,19 +41,19 @@ import jax_ops
 
 jax.config.update("jax_platforms", "cpu")
 resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
-route = {"implementation": sys.argv[1]}
+dispatch = {"implementation": sys.argv[1]}
 row, ids = np.ones((1, 2**20), np.float32), np.zeros(1, np.int32)
 y, argmax = np.ones((4096, 1), np.float32), np.zeros((4096, 1), np.int32)
 for call in [
-    lambda: jax_ops.threshold_grad(row, row.T, **route),
-    lambda: jax_ops.segment_max(row, ids, 2**20, **route),
-    lambda: jax_ops.segment_min(row[0, :1], ids, 2**40, fill_value=0, **route),
-    lambda: jax_ops.max_unpool1d(y, argmax, 2**30, **route),
-    lambda: jax_ops.euclidean_norm(np.ones((2**40, 0), np.float32), 1, **route),
+    lambda: jax_ops.threshold_grad(row, row.T, **dispatch),
+    lambda: jax_ops.segment_max(row, ids, 2**20, **dispatch),
+    lambda: jax_ops.segment_min(row[0, :1], ids, 2**40, fill_value=0, **dispatch),
+    lambda: jax_ops.max_unpool1d(y, argmax, 2**30, **dispatch),
+    lambda: jax_ops.euclidean_norm(np.ones((2**40, 0), np.float32), 1, **dispatch),
 ]:
     with pytest.raises(jax.errors.JaxRuntimeError, match="Out of memory"):
         call().block_until_ready()
-assert jax_ops.l2_loss(row, **route) == 2**19
+assert jax_ops.l2_loss(row, **dispatch) == 2**19
 """
 
 

@@ -39,10 +39,10 @@ def test_the_contracts_rows(backend, row, window, y, argmax, gradient):
     x = np.float32([[[[row]]]])
 
     def total(x):
-        results = max_pool3d_with_argmax(x, *window, implementation=backend.route)
+        results = max_pool3d_with_argmax(x, *window, implementation=backend.dispatch)
         return results[0].sum(), results
 
-    of_x, results = jit_quickly(jax.grad(total, has_aux=True), backend.route)(x)
+    of_x, results = jit_quickly(jax.grad(total, has_aux=True), backend.dispatch)(x)
     assert_same(results[0], [[[[y]]]], "float32")
     assert_same(results[1], [[[[argmax]]]], "int32")
     assert_same(of_x, [[[[gradient]]]], "float32")
@@ -54,13 +54,13 @@ def test_the_contracts_shapes(backend):
     last = Pool((8, 5, 6, 8, 8), (6, 7, 7), (7404, 6, 6), (0,), (1,), True, "NDHWC")
     for case, shape in [(first, (batch, 2, 2, 1, 2)), (last, (8, 1, 1, 2, 8))]:
         assert case.expected(np.zeros(case.shape))[0].shape == shape
-    check(backend.route, first, last)
+    check(backend.dispatch, first, last)
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize("data_format", ["NCDHW", "NDHWC"])
 def test_both_layouts(backend, data_format):
-    check(backend.route, Pool((2, 3, 4, 5, 9), (2, 3, 3), 2, 1, data_format=data_format))
+    check(backend.dispatch, Pool((2, 3, 4, 5, 9), (2, 3, 3), 2, 1, data_format=data_format))
 
 
 def test_halves_with_no_batch_axis(backend):
@@ -68,14 +68,14 @@ def test_halves_with_no_batch_axis(backend):
         Pool((3, 4, 5, 6), 2, 1, dtype="bfloat16", data_format="NDHWC"),
         Pool((2, 3, 5, 19), 2, dtype="float16", ceil_mode=True),
     ]
-    check(backend.route, *(case for case in cases if backend.serves(case.dtype)))
+    check(backend.dispatch, *(case for case in cases if backend.serves(case.dtype)))
 
 
 @only("xla", "native", "gpu")
 def test_the_64_bit_dtypes(backend, x64):
     dtype = "float64" if backend.serves("float64") else "float32"
     check(
-        backend.route,
+        backend.dispatch,
         Pool((2, 5, 7), 3, 2, data_format="NWC", dtype=dtype, index_dtype="int64"),
         PoolGrad((2, 5, 70), 3, 2, data_format="NCW", index_dtype="int64"),
     )
@@ -84,7 +84,7 @@ def test_the_64_bit_dtypes(backend, x64):
 @only("xla", "native")
 def test_one_and_two_dimensions(backend):
     check(
-        backend.route,
+        backend.dispatch,
         Pool((2, 3, 11), 3, 2, 1, 2, data_format="NCW"),
         Pool((11, 3), 2, ceil_mode=True, data_format="NWC"),
         Pool((3, 7, 9), (3, 2), (2, 1), (1, 0), data_format="NCHW"),
@@ -94,7 +94,7 @@ def test_one_and_two_dimensions(backend):
 
 def test_empty_batches_and_channels(backend):
     check(
-        backend.route,
+        backend.dispatch,
         Pool((0, 2, 4, 4, 4), 2),
         Pool((2, 4, 4, 4, 0), 2, data_format="NDHWC"),
         PoolGrad((2, 0, 4, 4, 4), 2),
@@ -103,7 +103,7 @@ def test_empty_batches_and_channels(backend):
 
 def test_an_argmax_outside_the_volume_is_dropped(backend, checked):
     check(
-        backend.route,
+        backend.dispatch,
         PoolGrad((2, 2, 4, 5, 6), 2),
         PoolGrad((2, 4, 5, 6, 3), 3, 2, 1, data_format="NDHWC", index_dtype="uint32"),
     )
@@ -112,7 +112,7 @@ def test_an_argmax_outside_the_volume_is_dropped(backend, checked):
 @only("xla", "native")
 def test_argmax_of_every_integer_dtype(backend):
     case = partial(PoolGrad, (2, 3, 50), 3, 2, data_format="NCW", gradients=False)
-    check(backend.route, *(case(index_dtype=dtype) for dtype in INTEGERS))
+    check(backend.dispatch, *(case(index_dtype=dtype) for dtype in INTEGERS))
 
 
 @pytest.mark.parametrize("data_format", ["NCDHW", "NDHWC"])
@@ -133,7 +133,7 @@ def test_the_gradient_of_halves_is_summed_in_float32(backend):
     x, grad = np.zeros((1, 35, 35), jnp.bfloat16), np.ones((1, 18, 18), jnp.bfloat16)
     argmax = np.full(grad.shape, 17 * 35 + 17, np.int32)
     result = jax_ops.max_pool2d_grad_with_argmax(
-        x, grad, argmax, 18, 1, implementation=backend.route
+        x, grad, argmax, 18, 1, implementation=backend.dispatch
     )
     assert_same(result, 324 * (np.arange(35 * 35) == argmax[0, 0, 0]).reshape(x.shape), x.dtype)
 
@@ -143,7 +143,7 @@ def test_the_gradient_of_halves_is_summed_in_float32(backend):
 def test_named_padding_is_that_of_reduce_window(backend, padding):
     x, (size, stride, dilation) = normal((2, 7, 8, 9, 3)), [(2, 4, 3), (1, 3, 2), (2, 1, 3)]
     y = max_pool3d(
-        x, size, stride, padding, dilation, data_format="NDHWC", implementation=backend.route
+        x, size, stride, padding, dilation, data_format="NDHWC", implementation=backend.dispatch
     )
     size, stride, dilation = ((1, *sizes, 1) for sizes in (size, stride, dilation))
     assert_same(y, lax.reduce_window(x, -INF, lax.max, size, stride, padding, None, dilation))

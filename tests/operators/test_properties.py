@@ -26,9 +26,9 @@ def _check_drawn_cases(backend, family, share, x64):
     draws = Draws(backend, _ELEMENTS[backend.name], x64)
 
     @examples(_EXAMPLES[backend.name] * _SHARES[family] * share)
-    @given(getattr(draws, family)(), draws.routes())
-    def agrees(case, route):
-        check(route, case)
+    @given(getattr(draws, family)(), draws.dispatches())
+    def agrees(case, dispatch):
+        check(dispatch, case)
 
     agrees()
 

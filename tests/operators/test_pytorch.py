@@ -97,22 +97,22 @@ def test_each_family_agrees_with_pytorch(backend):
     x, cotangent = normal((9, 20)), normal((9, 20), seed=1)
     pairs = [
         (
-            lambda x, **route: jax_ops.threshold(x, 0.5, 2, **route),
+            lambda x, **dispatch: jax_ops.threshold(x, 0.5, 2, **dispatch),
             lambda x: F.threshold(x, 0.5, 2),
         ),
-        (lambda x, **route: jax_ops.euclidean_norm(x, 0, **route), lambda x: x.norm(dim=0)),
+        (lambda x, **dispatch: jax_ops.euclidean_norm(x, 0, **dispatch), lambda x: x.norm(dim=0)),
         (jax_ops.l2_loss, lambda x: x.square().sum()[None] / 2),
     ]
     cotangents = [cotangent, cotangent[0], cotangent[0, :1]]
 
-    @partial(jit_quickly, route=backend.route)
+    @partial(jit_quickly, dispatch=backend.dispatch)
     def ours(x, to_pool, to_scatter):
         results = [
-            pool.compute(backend.route, *to_pool)[1:],
-            scatter.compute(backend.route, *to_scatter),
+            pool.compute(backend.dispatch, *to_pool)[1:],
+            scatter.compute(backend.dispatch, *to_scatter),
         ]
         for (function, _), cotangent in zip(pairs, cotangents, strict=True):
-            value, pullback = jax.vjp(partial(function, implementation=backend.route), x)
+            value, pullback = jax.vjp(partial(function, implementation=backend.dispatch), x)
             results += [value, pullback(cotangent)]
         return jax.tree.leaves(results)
 
@@ -123,7 +123,7 @@ def test_each_family_agrees_with_pytorch(backend):
         assert_close(np.float32(result), expected)
 
 
-def port_a_model(route, window):
+def port_a_model(dispatch, window):
     """Convolution, ReLU, pool, unpool. Returns the output and two gradients: ours, then theirs."""
     x, weights, cotangent = normal((2, 3, 11, 13)), normal((4, 3, 3, 3)), normal((2, 4, 11, 13))
     size = {"output_size": (11, 13)}
@@ -136,11 +136,13 @@ def port_a_model(route, window):
 
     def ported(x, weights):
         features = lax.conv(x, weights, (1, 1), "SAME", precision="highest")
-        features = jax_ops.relu(features, implementation=route)
-        y, argmax = jax_ops.max_pool2d_with_argmax(features, *window, implementation=route)
-        return jax_ops.max_unpool2d(jnp.tanh(y), argmax, *window[:3], **size, implementation=route)
+        features = jax_ops.relu(features, implementation=dispatch)
+        y, argmax = jax_ops.max_pool2d_with_argmax(features, *window, implementation=dispatch)
+        return jax_ops.max_unpool2d(
+            jnp.tanh(y), argmax, *window[:3], **size, implementation=dispatch
+        )
 
-    @partial(jit_quickly, route=route)
+    @partial(jit_quickly, dispatch=dispatch)
     def run(x, weights):
         output, pullback = jax.vjp(ported, x, weights / 8)
         return output, *pullback(cotangent)
@@ -150,22 +152,22 @@ def port_a_model(route, window):
 
 @only("xla", "native")
 def test_a_ported_model_agrees_where_windows_do_not_overlap(backend):
-    for ours, theirs in zip(*port_a_model(backend.route, (2, 3, 1, 2, True)), strict=True):
+    for ours, theirs in zip(*port_a_model(backend.dispatch, (2, 3, 1, 2, True)), strict=True):
         assert_close(ours, theirs, magnitude=np.abs(theirs).max())
 
 
 @only("xla", "native")
 def test_pytorch_counts_overlapping_windows_twice(backend):
-    ours, theirs = port_a_model(backend.route, (3, 2, 1, 2, True))
+    ours, theirs = port_a_model(backend.dispatch, (3, 2, 1, 2, True))
     assert_close(ours[0], theirs[0], magnitude=1)
     assert not np.allclose(ours[1], theirs[1], atol=0.1)
 
     # Both windows pick the 5, which is written twice but appears once.
-    def round_trip(library, x, **route):
-        return library.max_unpool1d(*pools[library](x, 2, 1, **route), 2, 1, **route)
+    def round_trip(library, x, **dispatch):
+        return library.max_unpool1d(*pools[library](x, 2, 1, **dispatch), 2, 1, **dispatch)
 
     pools = {jax_ops: jax_ops.max_pool1d_with_argmax, F: F.max_pool1d_with_indices}
     x = np.float32([[1, 5, 2]])
-    gradient = jax.grad(lambda x: round_trip(jax_ops, x, implementation=backend.route).sum())
+    gradient = jax.grad(lambda x: round_trip(jax_ops, x, implementation=backend.dispatch).sum())
     assert_same(jax.jit(gradient)(x), [[0, 1, 0]], "float32")
     assert_same(differentiate(partial(round_trip, F), [x], np.ones((1, 3)))[1], [[0.0, 2, 0]])

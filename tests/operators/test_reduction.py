@@ -15,7 +15,7 @@ NAN, INF = np.nan, np.inf
 
 
 def test_the_contracts_examples_of_l2_loss(backend):
-    loss = partial(l2_loss, implementation=backend.route)
+    loss = partial(l2_loss, implementation=backend.dispatch)
     assert_same(loss(np.ones((2, 8), np.float32)), [8], "float32")
     assert_close(loss(np.float32([2.5e19])), [3.125e38], "float32")
     assert_same(loss(np.ones(1024, jnp.bfloat16)), [512], "bfloat16")
@@ -23,7 +23,7 @@ def test_the_contracts_examples_of_l2_loss(backend):
 
 
 def test_the_contracts_examples_of_the_norm(backend):
-    norm = partial(euclidean_norm, implementation=backend.route)
+    norm = partial(euclidean_norm, implementation=backend.dispatch)
     with_gradient = jax.jit(jax.value_and_grad(norm))
     for unit in (1e20, 1e-30):
         x = np.float32([3 * unit, 4 * unit])
@@ -39,7 +39,7 @@ def test_the_contracts_examples_of_the_norm(backend):
 
 def test_the_norm_at_the_ends_of_its_range(backend):
     x = np.float32([[NAN, INF], [-INF, 1], [INF, INF], [0, -0.0], [3e38, 3e38], [2e38, 1e-38]])
-    norm = partial(euclidean_norm, axis=1, implementation=backend.route)
+    norm = partial(euclidean_norm, axis=1, implementation=backend.dispatch)
     assert_close(norm(x), [NAN, INF, INF, 0, INF, 2e38], "float32")
     gradient = jax.jit(jax.grad(lambda x: norm(x).sum()))(x)
     assert_close(gradient[3:], [[0, 0], [0.5**0.5] * 2, [1, 0]], "float32")
@@ -47,7 +47,7 @@ def test_the_norm_at_the_ends_of_its_range(backend):
 
 @only("xla", "native")
 def test_every_derivative_of_a_zero_norm_is_finite(backend):
-    derivative = partial(euclidean_norm, implementation=backend.route)
+    derivative = partial(euclidean_norm, implementation=backend.dispatch)
     for _ in range(3):
         derivative = jax.grad(derivative)
         assert jax.jit(derivative)(0.0) == 0
@@ -58,7 +58,7 @@ def test_int32_is_truncated_and_saturated(backend):
     # n², and n² + 2n - 1 or so: the largest sum of two squares before the next root.
     rows = [np.c_[roots, 0 * roots], np.c_[-roots, np.floor(np.sqrt(2 * roots))]]
     x = np.concatenate([*rows, [[-(2**31), 2**30], [2**31 - 1, 2**31 - 1]]]).astype("int32")
-    norm = euclidean_norm(x, 1, implementation=backend.route)
+    norm = euclidean_norm(x, 1, implementation=backend.dispatch)
     assert_same(norm, [*roots, *roots, 2**31 - 1, 2**31 - 1], "int32")
 
 
@@ -66,7 +66,7 @@ def test_int32_is_truncated_and_saturated(backend):
 def test_every_dtype(backend):
     dtypes = [dtype for dtype in ("float16", "bfloat16", "int32") if backend.serves(dtype)]
     check(
-        backend.route,
+        backend.dispatch,
         Norm((19, 37), 0),
         *(Norm((19, 37), 1, dtype, gradients=False) for dtype in dtypes),
         L2Loss((19, 37), "bfloat16", result_dtype="float32"),
@@ -76,13 +76,13 @@ def test_every_dtype(backend):
 @only("xla", "native")
 def test_l2_loss_from_and_to_every_dtype(backend):
     pairs = itertools.product(FLOATS, (None, *FLOATS))
-    check(backend.route, *(L2Loss((70,), x, "ordinary", to, gradients=False) for x, to in pairs))
+    check(backend.dispatch, *(L2Loss((70,), x, "ordinary", to, gradients=False) for x, to in pairs))
 
 
 @only("xla", "gpu")
 def test_float64(backend, x64):
     check(
-        backend.route,
+        backend.dispatch,
         Norm((19, 37), 0, "float64"),
         L2Loss((70,), "float64", "huge"),
         L2Loss((70,), "float32", "huge", "float64"),
@@ -93,14 +93,14 @@ def test_float64(backend, x64):
 def test_every_set_of_axes(backend):
     sets = [axes for n in range(5) for axes in itertools.combinations((2, -4, 1, -1), n)]
     check(
-        backend.route,
+        backend.dispatch,
         *(Norm((3, 2, 5, 7), axes, keepdims=len(axes) == 2, gradients=False) for axes in sets),
     )
 
 
 def test_scalars_empty_axes_and_many_axes(backend):
     check(
-        backend.route,
+        backend.dispatch,
         Norm((), -1, keepdims=True),
         Norm((0, 3), 1),
         Norm((0, 3), 0),
@@ -117,8 +117,8 @@ def test_a_long_sum_of_equal_terms_does_not_drift(backend, dtype):
 
     @jax.jit
     def reduce(x):
-        norm = partial(euclidean_norm, implementation=backend.route)
-        return norm(x, 0), norm(x.reshape(3, -1), 1), l2_loss(x, implementation=backend.route)
+        norm = partial(euclidean_norm, implementation=backend.dispatch)
+        return norm(x, 0), norm(x.reshape(3, -1), 1), l2_loss(x, implementation=backend.dispatch)
 
     columns, rows, loss = reduce(x)
     squares = float(x[0, 0]) ** 2 * 2**21
@@ -133,7 +133,7 @@ def test_the_gradient_is_in_range_though_cotangent_over_norm_is_not(backend, axi
     x = np.stack([3 * units, -4 * units], axis)
 
     def pull_back(x):
-        norm = partial(euclidean_norm, axis=axis, implementation=backend.route)
+        norm = partial(euclidean_norm, axis=axis, implementation=backend.dispatch)
         return jax.vjp(norm, x)[1](cotangent)[0]
 
     expected = np.stack([0.6 * cotangent, -0.8 * cotangent], axis)

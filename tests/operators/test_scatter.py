@@ -13,12 +13,12 @@ from .cases import Scatter, check
 NAN = np.nan
 
 
-def with_gradients(route, ref, indices, updates):
+def with_gradients(dispatch, ref, indices, updates):
     def total(ref, updates):
-        result = scatter_nd_max(ref, indices, updates, implementation=route)
+        result = scatter_nd_max(ref, indices, updates, implementation=dispatch)
         return result.sum(), result
 
-    gradients, result = jit_quickly(jax.grad(total, (0, 1), has_aux=True), route)(ref, updates)
+    gradients, result = jit_quickly(jax.grad(total, (0, 1), has_aux=True), dispatch)(ref, updates)
     return result, *gradients
 
 
@@ -32,7 +32,9 @@ def with_gradients(route, ref, indices, updates):
     ids=["dropped", "ties", "nan"],
 )
 def test_the_contracts_examples(backend, ref, indices, updates, expected):
-    results = with_gradients(backend.route, np.float32(ref), np.int32(indices), np.float32(updates))
+    results = with_gradients(
+        backend.dispatch, np.float32(ref), np.int32(indices), np.float32(updates)
+    )
     for result, wanted in zip(results, expected, strict=True):
         assert_close(result, wanted, "float32")
 
@@ -41,21 +43,21 @@ def test_one_stray_coordinate_drops_the_index(backend, checked):
     # Flattened, each of the first four would land inside.
     indices = np.int32([[0, 3], [1, -1], [-1, 4], [2**30, 1], [1, 2]])
     ref, updates = np.zeros((2, 3), np.int32), np.full(5, -1, np.int32)
-    result = scatter_nd_min(ref, indices, updates, implementation=backend.route)
+    result = scatter_nd_min(ref, indices, updates, implementation=backend.dispatch)
     assert_same(result, [[0, 0, 0], [0, 0, -1]], "int32")
 
 
 def test_ties_are_counted_in_32_bits(backend):
     count = 300 if backend.interpreted else 70_000
     ref, updates = np.zeros(1, jnp.bfloat16), np.ones(count, jnp.bfloat16)
-    *_, of_updates = with_gradients(backend.route, ref, np.zeros((count, 1), np.int32), updates)
+    *_, of_updates = with_gradients(backend.dispatch, ref, np.zeros((count, 1), np.int32), updates)
     assert_close(of_updates, np.full(count, 1 / count), "bfloat16")
 
 
 @pytest.mark.quick
 def test_values_and_gradients(backend):
     check(
-        backend.route,
+        backend.dispatch,
         Scatter((7, 37), (20, 1)),
         Scatter((5, 3), (4, 5, 2), "bfloat16", "min", gradients=False),
     )
@@ -65,7 +67,7 @@ def test_every_dtype(backend):
     dtypes = [dtype for dtype in (*FLOATS, *INTEGERS, "bool") if backend.serves(dtype)]
     modes = ["max", "min", "min", "max"] * 3
     check(
-        backend.route,
+        backend.dispatch,
         *(
             Scatter((9, 5), (23, 1), dtype, mode, index_dtype, gradients=False)
             for dtype, mode, index_dtype in zip(dtypes, modes, INTEGERS * 2, strict=False)
@@ -76,7 +78,7 @@ def test_every_dtype(backend):
 def test_the_64_bit_dtypes(backend, x64):
     pairs = [("int64", "uint64"), ("uint64", "int64"), ("float64", "int32"), ("float32", "int64")]
     check(
-        backend.route,
+        backend.dispatch,
         *(Scatter((4, 3, 5), (90, 2), t, index_dtype=i) for t, i in pairs if backend.serves(t)),
     )
 
@@ -84,12 +86,12 @@ def test_the_64_bit_dtypes(backend, x64):
 @only("xla", "native")
 def test_narrow_indices_into_long_axes(backend):
     case = partial(Scatter, (300, 260), (90, 2), gradients=False)
-    check(backend.route, *(case(index_dtype=dtype) for dtype in INTEGERS))
+    check(backend.dispatch, *(case(index_dtype=dtype) for dtype in INTEGERS))
 
 
 def test_nothing_to_update(backend):
     check(
-        backend.route,
+        backend.dispatch,
         Scatter((4, 3), (0, 1)),
         Scatter((0, 3), (5, 1)),
         Scatter((4, 0), (5, 1)),
@@ -98,7 +100,7 @@ def test_nothing_to_update(backend):
 
 
 def test_ref_is_unchanged_unless_it_is_donated(backend):
-    scatter = partial(scatter_nd_max, use_locking=True, implementation=backend.route)
+    scatter = partial(scatter_nd_max, use_locking=True, implementation=backend.dispatch)
     ref, indices, updates = jnp.zeros((64, 16)), np.int32([[3]]), np.ones((1, 16), np.float32)
     expected = np.outer(np.arange(64) == 3, updates)
     assert_same(scatter(ref, indices, updates), expected)
@@ -112,7 +114,7 @@ def test_ref_is_unchanged_unless_it_is_donated(backend):
 
 @only("native")
 def test_a_donated_ref_is_never_copied(backend):
-    scatter = jax.jit(partial(scatter_nd_max, implementation=backend.route), donate_argnums=0)
+    scatter = jax.jit(partial(scatter_nd_max, implementation=backend.dispatch), donate_argnums=0)
     ref, updates = (jax.ShapeDtypeStruct((n, 64), np.float32) for n in (2**22, 10))
     compiled = scatter.lower(ref, np.zeros((10, 1), np.int32), updates).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 2**20

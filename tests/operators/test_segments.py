@@ -14,7 +14,7 @@ def test_the_fill_never_competes_with_data(backend):
     ids = np.int32([0, 0, 2, 2, 4, -1])
 
     def total(data, fill):
-        result = segment_max(data, ids, 4, fill_value=fill, implementation=backend.route)
+        result = segment_max(data, ids, 4, fill_value=fill, implementation=backend.dispatch)
         return result.sum(), result
 
     data = np.float32([-1, -3, -INF, -INF, 9, 9])
@@ -26,7 +26,7 @@ def test_the_fill_never_competes_with_data(backend):
 
 def test_an_empty_segment_gets_the_identity(backend):
     check(
-        backend.route,
+        backend.dispatch,
         Segment((12, 3), 15, mode="min"),
         Segment((12,), 15, "int8", index_dtype="uint8"),
         Segment((12,), 15, "bool", "min"),
@@ -34,7 +34,7 @@ def test_an_empty_segment_gets_the_identity(backend):
 
 
 def test_no_data_or_no_segments(backend):
-    check(backend.route, Segment((0, 3), 4, fill_value=1), Segment((5, 3), 0, fill_value=1))
+    check(backend.dispatch, Segment((0, 3), 4, fill_value=1), Segment((5, 3), 0, fill_value=1))
 
 
 @only("xla", "native")
@@ -43,4 +43,4 @@ def test_no_data_or_no_segments(backend):
 )
 def test_it_replaces_jax_ops_segment_max(backend, ours, theirs):
     data, ids = normal((50, 2, 3)), np.random.default_rng(0).integers(-2, 32, 50)
-    assert_same(ours(data, ids, 30, implementation=backend.route), theirs(data, ids, 30))
+    assert_same(ours(data, ids, 30, implementation=backend.dispatch), theirs(data, ids, 30))

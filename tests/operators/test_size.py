@@ -45,26 +45,26 @@ LAST = ROWS * WIDTH - 1
 def test_threshold(backend, grad_shape):
     x = filled((ROWS, WIDTH), "int8", 0, {(0, 1): 2, (ROWS - 1, WIDTH - 1): 2})
     grad = filled(grad_shape, "int8", 7)
-    result = jax_ops.threshold_grad(grad, x, implementation=backend.route)
+    result = jax_ops.threshold_grad(grad, x, implementation=backend.dispatch)
     assert unusual(result, 0) == {1: 7, LAST: 7}
 
 
 @native
 def test_reductions(backend):
     x = filled((ROWS, WIDTH), "bfloat16", 1, {(ROWS - 1, WIDTH - 1): 2**15})
-    route = {"implementation": backend.route}
-    assert_close(jax_ops.l2_loss(x, dtype="float32", **route), [(LAST + 2**30) / 2])
-    assert_close(jax_ops.global_norm([x, x], **route), (2 * (LAST + 2**30)) ** 0.5)
+    dispatch = {"implementation": backend.dispatch}
+    assert_close(jax_ops.l2_loss(x, dtype="float32", **dispatch), [(LAST + 2**30) / 2])
+    assert_close(jax_ops.global_norm([x, x], **dispatch), (2 * (LAST + 2**30)) ** 0.5)
     for axis, (terms, sums) in enumerate([(ROWS, WIDTH), (WIDTH, ROWS)]):
         expected = np.sqrt([terms] * (sums - 1) + [terms - 1 + 2**30])
-        assert_close(jax_ops.euclidean_norm(x, axis, **route), expected)
+        assert_close(jax_ops.euclidean_norm(x, axis, **dispatch), expected)
 
 
 @native
 @pytest.mark.parametrize("axis", [0, 1])
 def test_gradient_of_the_norm(backend, axis):
     x = filled((ROWS, WIDTH), "bfloat16", 0, {(0, 1): -3, (ROWS - 1, WIDTH - 1): 2})
-    norm = partial(jax_ops.euclidean_norm, axis=axis, implementation=backend.route)
+    norm = partial(jax_ops.euclidean_norm, axis=axis, implementation=backend.dispatch)
     assert unusual(jax.jit(jax.grad(lambda x: norm(x).sum()))(x), 0) == {1: -1, LAST: 1}
 
 
@@ -76,7 +76,7 @@ def test_unpooling(backend, channels, x64):
         jnp.zeros((2, channels), "bfloat16").at[:, -1].set(5),
         np.full((2, channels), places - 1),
     )
-    attributes = {"output_size": places, "data_format": "NWC", "implementation": backend.route}
+    attributes = {"output_size": places, "data_format": "NWC", "implementation": backend.dispatch}
     result, pullback = jax.vjp(lambda y: jax_ops.max_unpool1d(y, argmax, 2, **attributes), y)
     assert unusual(result, 0) == {LAST: 5}
     assert unusual(*pullback(result), 0) == {y.size - 1: 5}
@@ -93,7 +93,7 @@ def test_unpooling(backend, channels, x64):
     ids=["many planes", "channels last", "one volume"],
 )
 def test_pooling(backend, shape, data_format, index_dtype, x64):
-    attributes = {"kernel_size": 4, "data_format": data_format, "implementation": backend.route}
+    attributes = {"kernel_size": 4, "data_format": data_format, "implementation": backend.dispatch}
     x = filled(shape, "bfloat16", 0, {tuple(n - 1 for n in shape): 5})
     y, argmax = jax_ops.max_pool2d_with_argmax(x, **attributes, index_dtype=index_dtype)
     assert unusual(y, 0) == {y.size - 1: 5}
@@ -119,7 +119,7 @@ def test_pooling(backend, shape, data_format, index_dtype, x64):
 def test_scatter_into_a_huge_ref(backend, shape, index, width, x64):
     updates = np.zeros((1, *width), np.int8)
     updates.flat[-1] = 9
-    scatter = partial(jax_ops.scatter_nd_max, implementation=backend.route)
+    scatter = partial(jax_ops.scatter_nd_max, implementation=backend.dispatch)
     result = jax.jit(scatter, donate_argnums=0)(filled(shape, "int8", 1), index[None], updates)
     assert unusual(result, 1) == {LAST: 9}
 
@@ -133,7 +133,7 @@ def test_scatter_of_huge_updates(backend, shape, x64):
     expected = ref.copy()
     expected[::2], expected.flat[-1] = 1, 9
     assert_same(
-        jax_ops.scatter_nd_max(ref, indices, updates, implementation=backend.route), expected
+        jax_ops.scatter_nd_max(ref, indices, updates, implementation=backend.dispatch), expected
     )
 
 
@@ -159,7 +159,7 @@ def test_sums_keep_their_accuracy(backend, shape, axis, data, dtype):
     block_shape = np.floor_divide(shape, repeats)
     block = np.full(block_shape, 0.1, dtype) if data == "constant" else normal(block_shape, dtype)
     x = jnp.tile(block, repeats)
-    norm = jax_ops.euclidean_norm(x, axis, implementation=backend.route)
+    norm = jax_ops.euclidean_norm(x, axis, implementation=backend.dispatch)
     assert_close(norm, 2**5 * reference.euclidean_norm(block, axis), dtype)
-    loss = jax_ops.l2_loss(x, dtype="float32", implementation=backend.route)
+    loss = jax_ops.l2_loss(x, dtype="float32", implementation=backend.dispatch)
     assert_close(loss, 2**10 * reference.l2_loss(block))

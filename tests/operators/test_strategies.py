@@ -86,7 +86,7 @@ TPU_RUNS = {
 
 
 def runs(backend, strategy):
-    """Routes, each with its cases."""
+    """Dispatch options, each with its cases."""
     if backend.name == "tpu":
         for cores, scratch, case in TPU_RUNS[strategy]:
             yield backend.tiny(cores, scratch << 10, strategy), [case]
@@ -109,9 +109,9 @@ def runs(backend, strategy):
 )
 def test_every_strategy(backend, strategy, checked):
     reached = []
-    for route, cases in runs(backend, strategy):
-        check(route, *cases)
-        reached += [plan for plan in plans(route, *cases) if plan.strategy == strategy]
+    for dispatch, cases in runs(backend, strategy):
+        check(dispatch, *cases)
+        reached += [plan for plan in plans(dispatch, *cases) if plan.strategy == strategy]
     assert any(plan.tiles > 1 for plan in reached), f"{strategy} never took several tiles"
     if strategy in ("planes", "aligned", "halo", "gather", "volumes", "places"):
         assert {plan.problem.backward for plan in reached} == {False, True}
@@ -144,9 +144,9 @@ def _large(case):
     ],
 )
 def test_the_real_profile_on_several_tiles_gives_the_same_bits_every_time(backend, case):
-    assert all(plan.tiles > 1 for plan in plans(backend.route, case))
-    check(backend.route, case)
-    function, inputs = program(backend.route, [case])
+    assert all(plan.tiles > 1 for plan in plans(backend.dispatch, case))
+    check(backend.dispatch, case)
+    function, inputs = program(backend.dispatch, [case])
     function = jax.jit(function)
     runs = {
         b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(function(inputs)))

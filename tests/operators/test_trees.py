@@ -15,22 +15,22 @@ LEAVES = (((3, 50), "float32"), ((0, 2), "float32"), ((), "bfloat16"))
 
 @pytest.mark.quick
 def test_leaves_of_mixed_dtypes_and_sizes(backend):
-    check(backend.route, Clip(LEAVES))
+    check(backend.dispatch, Clip(LEAVES))
 
 
 def test_values_and_gradients(backend):
-    check(backend.route, Tree(LEAVES, "mixed"))
+    check(backend.dispatch, Tree(LEAVES, "mixed"))
 
 
 @only("xla", "gpu")
 def test_one_float64_leaf_makes_the_result_float64(backend, x64):
-    check(backend.route, Tree((((5,), "float64"), ((7,), "float16")), gradients=False))
+    check(backend.dispatch, Tree((((5,), "float64"), ((7,), "float16")), gradients=False))
 
 
 @pytest.mark.parametrize("tree", [{}, None, [np.ones((0, 3), np.float16)]], ids=str)
 def test_a_tree_with_no_numbers(backend, tree):
-    assert_same(tree_l2_loss(tree, implementation=backend.route), 0, "float32")
-    clipped, norm = clip_by_global_norm(tree, 1, implementation=backend.route)
+    assert_same(tree_l2_loss(tree, implementation=backend.dispatch), 0, "float32")
+    clipped, norm = clip_by_global_norm(tree, 1, implementation=backend.dispatch)
     assert_same(norm, 0, "float32")
     assert jax.tree.structure(clipped) == jax.tree.structure(tree)
 
@@ -38,14 +38,14 @@ def test_a_tree_with_no_numbers(backend, tree):
 @only("xla", "native")
 def test_one_array_of_halves_gives_a_float32_scalar(backend):
     x = np.full(4, 40000, np.float16)
-    assert_same(global_norm(x, implementation=backend.route), 80000, "float32")
-    assert_same(tree_l2_loss(x, implementation=backend.route), 3.2e9, "float32")
+    assert_same(global_norm(x, implementation=backend.dispatch), 80000, "float32")
+    assert_same(tree_l2_loss(x, implementation=backend.dispatch), 3.2e9, "float32")
 
 
 @only("xla", "native")
 def test_the_gradient_at_zero_is_zero(backend):
     tree = {"a": np.zeros(3, np.float32), "b": np.zeros((), np.float32)}
-    gradients = jax.jit(jax.grad(partial(global_norm, implementation=backend.route)))(tree)
+    gradients = jax.jit(jax.grad(partial(global_norm, implementation=backend.dispatch)))(tree)
     jax.tree.map(assert_same, gradients, tree)
 
 
@@ -67,7 +67,7 @@ def test_the_gradient_at_zero_is_zero(backend):
 )
 def test_clipping_across_the_range(backend, unit, max_norm, factor):
     tree = {"a": np.float32([3 * unit]), "b": (np.float32(-4 * unit),)}
-    clipped, norm = clip_by_global_norm(tree, max_norm, implementation=backend.route)
+    clipped, norm = clip_by_global_norm(tree, max_norm, implementation=backend.dispatch)
     assert_close(norm, 5 * unit, "float32")
     jax.tree.map(lambda a, x: assert_close(a, factor * np.float64(x), "float32"), clipped, tree)
     if factor == 1:
@@ -80,7 +80,7 @@ def test_the_gradient_of_clipping(backend, max_norm):
     x, weights = normal(6), normal(6, seed=1)
 
     def weighted(x, max_norm):
-        clipped, _ = clip_by_global_norm([x[:2], x[2:]], max_norm, implementation=backend.route)
+        clipped, _ = clip_by_global_norm([x[:2], x[2:]], max_norm, implementation=backend.dispatch)
         return jnp.concatenate(clipped) @ weights
 
     of_x, of_max_norm = jax.jit(jax.grad(weighted, (0, 1)))(x, max_norm)
@@ -95,6 +95,6 @@ def test_the_gradient_of_clipping(backend, max_norm):
 @only("native")
 def test_many_leaves_go_into_one_call_with_no_copy(backend):
     leaves = [jax.ShapeDtypeStruct((n, 1000), ("float32", "bfloat16")[n % 2]) for n in range(300)]
-    norm = partial(global_norm, implementation=backend.route)
+    norm = partial(global_norm, implementation=backend.dispatch)
     assert len(explain(norm, leaves)) == 1
     assert jax.jit(norm).lower(leaves).compile().memory_analysis().temp_size_in_bytes < 2**16

@@ -15,7 +15,7 @@ def test_the_last_writer_wins_and_takes_the_gradient(backend):
     @jax.jit
     def unpool(y, cotangent):
         result, pullback = jax.vjp(
-            lambda y: max_unpool1d(y, argmax, 2, 1, implementation=backend.route), y
+            lambda y: max_unpool1d(y, argmax, 2, 1, implementation=backend.dispatch), y
         )
         return result, *pullback(cotangent)
 
@@ -27,7 +27,7 @@ def test_the_last_writer_wins_and_takes_the_gradient(backend):
 def test_layouts_and_dtypes(backend):
     # Where a kernel refuses a float, only indices go through one, so every back end serves all.
     check(
-        backend.route,
+        backend.dispatch,
         Unpool((2, 3, 4, 5, 6), 2, dtype="float16"),
         Unpool((2, 7, 6, 3), 3, 2, 1, data_format="NHWC", dtype="bfloat16"),
         Unpool((0, 3, 9), 2, data_format="NCW"),
@@ -38,7 +38,7 @@ def test_layouts_and_dtypes(backend):
 @only("xla", "native")
 def test_argmax_of_every_integer_dtype(backend, x64):
     check(
-        backend.route,
+        backend.dispatch,
         *(
             Unpool((300, 2), 2, data_format="NWC", index_dtype=dtype, gradients=False)
             for dtype in (*INTEGERS, "int64", "uint64")
@@ -48,8 +48,8 @@ def test_argmax_of_every_integer_dtype(backend, x64):
 
 def test_float64_is_served_by_way_of_the_scatter(backend, x64):
     case = Unpool((2, 7, 6, 3), 3, 2, 1, data_format="NHWC", dtype="float64")
-    check(backend.route, case)
-    entries = explain(*program(backend.route, [case]))
+    check(backend.dispatch, case)
+    entries = explain(*program(backend.dispatch, [case]))
     assert {entry.operator for entry in entries} == {"scatter_nd_max"}
 
 
@@ -60,9 +60,9 @@ def test_a_rising_argmax_leaves_zeros_between(backend, data_format):
     x = normal((1, 131, 137, 5) if data_format == "NHWC" else (1, 5, 131, 137))
     y, argmax = reference.max_pool(x, 3, 2, data_format=data_format)
     expected, _ = reference.max_unpool(x.shape, y, argmax, x, data_format=data_format)
-    for route in (backend.route, backend.tiny(7)):
+    for dispatch in (backend.dispatch, backend.tiny(7)):
         result = max_unpool2d(
-            np.float32(y), np.int32(argmax), 3, 2, data_format=data_format, implementation=route
+            np.float32(y), np.int32(argmax), 3, 2, data_format=data_format, implementation=dispatch
         )
         assert_same(result, expected, "float32")
 
@@ -74,7 +74,7 @@ def test_argmax_need_not_be_sharded_like_y(backend):
     )
     y = jax.device_put(np.float32([[[7]], [[9]]]), jax.NamedSharding(mesh, jax.P("n")))
     with jax.set_mesh(mesh):
-        result = max_unpool1d(y, np.int32([[[1]], [[0]]]), 2, implementation=backend.route)
+        result = max_unpool1d(y, np.int32([[[1]], [[0]]]), 2, implementation=backend.dispatch)
     assert_same(result, [[[0, 7]], [[9, 0]]], "float32")
 
 

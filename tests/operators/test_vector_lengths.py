@@ -31,7 +31,7 @@ def test_threshold(backend, dtype):
         for i, n in enumerate(sweep(GATE_DTYPES, dtype))
     ]
     cases = [ThresholdGrad(*pair, dtype, gradients=False) for pair in itertools.chain(*shapes)]
-    check(backend.route, *cases)
+    check(backend.dispatch, *cases)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
@@ -40,7 +40,7 @@ def test_many_short_rows_are_joined(backend, dtype):
         ((n,), (1031, n)) if i % 3 == 0 else ((1031, 1), (1031, n))[:: 1 if i % 3 == 1 else -1]
         for i, n in enumerate((2, 3, 3, 7, 15, 31, 63, 127, 255))
     ]
-    check(backend.route, *(ThresholdGrad(*pair, dtype, gradients=False) for pair in shapes))
+    check(backend.dispatch, *(ThresholdGrad(*pair, dtype, gradients=False) for pair in shapes))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -50,7 +50,7 @@ def test_gradients_of_norms(backend, dtype):
     sizes = [((1031, n), 1) for n in lengths] + [((n, 1031), 0) for n in lengths]
     sizes += [((1031, 3), 0), ((3, 19, 5), (0, 2)), ((3, 19, 5), 1), ((1031, 1), 1)]
     cases = [Norm(*size, dtype, data) for size in sizes for data in ("ordinary", "mixed")]
-    check(backend.route, *cases)
+    check(backend.dispatch, *cases)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int32"])
@@ -61,7 +61,7 @@ def test_norms_of_short_rows_and_columns(backend, dtype):
         Norm(shape(n), axis, dtype, data, gradients=False, seed=n)
         for (n, (shape, axis)), data in zip(combinations, itertools.cycle(DATA))
     ]
-    check(backend.route, *cases)
+    check(backend.dispatch, *cases)
 
 
 WINDOWS = [(2, 2, 0, 1), (3, 2, 1, 1), (3, 1, 1, 1), (4, 3, 2, 1), (3, 1, 1, 2)]
@@ -75,7 +75,7 @@ def test_pooling(backend, dtype, data_format):
         return Pool(shape, *window, n % 2 == 0, data_format, dtype, seed=n)
 
     windows = itertools.cycle(WINDOWS)
-    check(backend.route, *(case(n, next(windows)) for n in sweep(FLOATS, dtype)))
+    check(backend.dispatch, *(case(n, next(windows)) for n in sweep(FLOATS, dtype)))
 
 
 def test_pooling_of_whole_rows_planes_and_volumes(backend):
@@ -86,7 +86,7 @@ def test_pooling_of_whole_rows_planes_and_volumes(backend):
         (4, 1, 67): (1, 1, 67),
     }
     cases = [Pool((2, 3, *space), size, 1, 0, seed=1) for space, size in windows.items()]
-    check(backend.route, *cases)
+    check(backend.dispatch, *cases)
     check(backend.tiny(), *cases)
 
 
@@ -99,7 +99,7 @@ def test_scatter(backend, dtype):
     cases = [
         Scatter((11, n), (37, 1), dtype, next(modes), seed=n) for n in sweep(SCATTER_DTYPES, dtype)
     ]
-    check(backend.route, *cases)
+    check(backend.dispatch, *cases)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
@@ -119,7 +119,7 @@ def test_long_runs_of_one_index(backend, dtype, width):
     ref = np.zeros((runs, width), dtype)
     for mode, signed in (("max", updates), ("min", -updates)):
         scatter = getattr(jax_ops, f"scatter_nd_{mode}")
-        result = scatter(ref, indices, signed, implementation=backend.route)
+        result = scatter(ref, indices, signed, implementation=backend.dispatch)
         assert_same(result, reference.scatter(mode, ref, indices, signed), dtype)
 
 
@@ -129,4 +129,4 @@ def test_long_runs_of_one_index(backend, dtype, width):
     ids=["flat", "aligned rows", "odd rows"],
 )
 def test_results_too_large_for_the_cache(backend, shapes):
-    check(backend.route, ThresholdGrad(*shapes, gradients=False))
+    check(backend.dispatch, ThresholdGrad(*shapes, gradients=False))

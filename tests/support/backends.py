@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES, Profile
 
 from .environment import require_native
@@ -18,14 +18,14 @@ _TRACES = {"native": r'custom_call @"?jax_ops', "pallas": r"\bpallas_call\b"}
 
 @dataclass(frozen=True)
 class Backend:
-    """Pass `route`, or a `tiny` one, as `implementation=`.
+    """Pass `dispatch`, or a `tiny` one, as `implementation=`.
 
     The Pallas kernels run in their interpreters, with every access checked; but on a machine with a
     GPU, the GPU's run on it.
     """
 
     name: str
-    route: Route
+    dispatch: DispatchOptions
     profile: Profile | None
     tiny_scratch: int = 0
 
@@ -36,7 +36,7 @@ class Backend:
 
     @property
     def interpreted(self):
-        return self.route.implementation == "pallas" and self.device.platform == "cpu"
+        return self.dispatch.implementation == "pallas" and self.device.platform == "cpu"
 
     def require(self):
         if self.name == "native":
@@ -50,26 +50,29 @@ class Backend:
         return self.name != "native" or np.dtype(np.float64) not in dtypes
 
     def tiny(self, cores=3, scratch_bytes=None, strategy=None):
-        """A route on which small inputs take many tiles, on as many cores as they can."""
+        """A dispatch on which small inputs take many tiles, on as many cores as they can."""
         if self.profile is None:
-            return self.route
+            return self.dispatch
         profile = replace(
             self.profile,
             cores=cores,
             bytes_per_core=1,
             scratch_bytes=scratch_bytes or self.tiny_scratch,
         )
-        return replace(self.route, profile=profile, strategy=strategy)
+        return replace(self.dispatch, profile=profile, strategy=strategy)
 
 
 BACKENDS = {
     backend.name: backend
     for backend in (
-        Backend("xla", Route("xla"), None),
-        Backend("native", Route("native"), PROFILES["cpu"], 1 << 10),
-        Backend("gpu", Route("pallas", checked=True), PROFILES["h100"], 1 << 10),
+        Backend("xla", DispatchOptions("xla"), None),
+        Backend("native", DispatchOptions("native"), PROFILES["cpu"], 1 << 10),
+        Backend("gpu", DispatchOptions("pallas", checked=True), PROFILES["h100"], 1 << 10),
         Backend(
-            "tpu", Route("pallas", PROFILES["tpu-v5e"], checked=True), PROFILES["tpu-v5e"], 64 << 10
+            "tpu",
+            DispatchOptions("pallas", PROFILES["tpu-v5e"], checked=True),
+            PROFILES["tpu-v5e"],
+            64 << 10,
         ),
     )
 }
@@ -80,10 +83,10 @@ def only(*names):
     return pytest.mark.parametrize("backend", names, indirect=True)
 
 
-def jit_quickly(function, route):
+def jit_quickly(function, dispatch):
     """`jax.jit` in a third of the time, where XLA's code is only the glue or the interpreter."""
-    on_gpu = route.implementation == "pallas" and jax.default_backend() == "gpu"
-    if route.implementation == "xla" or on_gpu:
+    on_gpu = dispatch.implementation == "pallas" and jax.default_backend() == "gpu"
+    if dispatch.implementation == "xla" or on_gpu:
         return jax.jit(function)
     options = {"xla_backend_optimization_level": 0}
     if jax.__version_info__ < (0, 11):

@@ -10,8 +10,8 @@ import jax
 from jax import ShapeDtypeStruct as Type
 
 import jax_ops
-from jax_ops.core.route import Route
-from jax_ops.kernels.ties import CountTies, GatherTies
+from jax_ops.core.dispatch import DispatchOptions
+from jax_ops.primitives.ties import CountTies, GatherTies
 
 FLOATS = ("float32", "bfloat16")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -34,11 +34,11 @@ class Case:
         return f"{self.kernel}-{self.name}-{self.types[0].dtype}".replace(" ", "_")
 
 
-def _gates():
+def _thresholds():
     def case(name, dtype, *shapes, large=False):
         function = jax_ops.threshold_grad if len(shapes) == 2 else jax_ops.relu
         types = tuple(Type(shape, dtype) for shape in shapes)
-        return Case(name, "gate", partial(function, **PALLAS), types, large=large)
+        return Case(name, "threshold", partial(function, **PALLAS), types, large=large)
 
     for dtype in (*FLOATS, "int8", "uint8", "int32"):
         yield case("odd", dtype, (1001, 777), (1001, 777))
@@ -131,7 +131,9 @@ def _scatters():
         operator = jax_ops.scatter_nd_max if sorts else jax_ops.scatter_nd_min
         yield case("scatter", partial(operator, **PALLAS), operands, 3, sorts)
         if dtype in FLOATS:
-            count_ties, gather_ties = (k(Route("pallas"), 1).bind for k in (CountTies, GatherTies))
+            count_ties, gather_ties = (
+                k(DispatchOptions("pallas"), 1).bind for k in (CountTies, GatherTies)
+            )
             yield case("count_ties", count_ties, operands, 2, sorts)
             yield case("gather_ties", gather_ties, (ref, *operands), 4, 2 * sorts)
 
@@ -153,4 +155,4 @@ def _scatters():
     yield from islice(large("full scalar memory", "float32", 300_000_000, 33_000, ()), 1, 2)
 
 
-CASES = (*_gates(), *_sums(), *_pools(), *_scatters())
+CASES = (*_thresholds(), *_sums(), *_pools(), *_scatters())

@@ -53,7 +53,7 @@ def count_copies(program, least_elements, with_argmax):
 
 def data_elements(case):
     """The size from which an array counts. A small operand that is broadcast, or a sum, doesn't."""
-    if case.kernel == "gate":
+    if case.kernel == "threshold":
         return jax.eval_shape(case.function, *case.types).size
     if case.kernel == "sum_squares":
         return max(operand.size for operand in case.types)

@@ -10,7 +10,7 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jax_ops
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.pallas.tpu.launch import launch
 from jax_ops.tiling import PROFILES
 from jax_ops.tiling.elementwise import ElementwiseProblem
@@ -82,8 +82,8 @@ def test_memory_that_was_never_written_reads_as_nan():
 
 def test_several_devices_take_turns_in_the_interpreter():
     mesh = jax.make_mesh((4,), ("x",), devices=jax.devices("cpu"))
-    route = Route("pallas", PROFILES["tpu-v5e"], checked=True)
+    dispatch = DispatchOptions("pallas", PROFILES["tpu-v5e"], checked=True)
     x = jax.device_put(X - 1000, NamedSharding(mesh, PartitionSpec("x")))
     with jax.set_mesh(mesh):
-        result = jax_ops.relu(x, implementation=route)
+        result = jax_ops.relu(x, implementation=dispatch)
     np.testing.assert_array_equal(result, np.maximum(X - 1000, 0))

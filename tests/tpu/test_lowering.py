@@ -45,7 +45,7 @@ _OF_EACH_NAME = {(case.kernel, case.name): case for case in _SMALL}
 _VARIED = [
     _OF_EACH_NAME[key]
     for key in [
-        ("gate", "flat"),
+        ("threshold", "flat"),
         ("sum_squares", "flat"),
         ("pool", "dilated"),
         ("pool_grad", "dilated"),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from jax_ops.core.route import Route
+from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
 from tests.support import assert_close, assert_same, hostile, normal, reference, whole_numbers
 
@@ -22,9 +22,9 @@ def on_cpu():
         yield
 
 
-def route(scratch_bytes=4 << 20, checked=True):
+def dispatch(scratch_bytes=4 << 20, checked=True):
     profile = replace(PROFILES["tpu-v5e"], scratch_bytes=scratch_bytes)
-    return Route("pallas", profile, checked=checked)
+    return DispatchOptions("pallas", profile, checked=checked)
 
 
 def plan_of(function, *arguments):
@@ -33,26 +33,26 @@ def plan_of(function, *arguments):
 
 def test_axes_are_taken_in_the_order_in_which_they_are_stored():
     x, grad = hostile((130, 3, 7), "bfloat16"), hostile((130, 1, 7), "bfloat16", seed=1)
-    gate = partial(jax_ops.threshold_grad, implementation=route())
-    assert plan_of(gate, grad, x).order == (1, 2, 0)
-    assert_same(gate(grad, x), reference.threshold_grad(grad, x), "bfloat16")
+    threshold = partial(jax_ops.threshold_grad, implementation=dispatch())
+    assert plan_of(threshold, grad, x).order == (1, 2, 0)
+    assert_same(threshold(grad, x), reference.threshold_grad(grad, x), "bfloat16")
 
     x = normal((130, 3, 7))
-    norm = partial(jax_ops.euclidean_norm, axis=1, implementation=route())
+    norm = partial(jax_ops.euclidean_norm, axis=1, implementation=dispatch())
     assert plan_of(norm, x).order == (1, 2, 0)
     assert_close(norm(x), reference.euclidean_norm(x, 1), "float32")
 
 
 @pytest.mark.parametrize(("scratch_bytes", "tiles"), [(4 << 20, 1), (1, 2)])
 def test_what_overhangs_a_flat_array_is_not_summed(scratch_bytes, tiles):
-    x, l2_loss = normal(1949), partial(jax_ops.l2_loss, implementation=route(scratch_bytes))
+    x, l2_loss = normal(1949), partial(jax_ops.l2_loss, implementation=dispatch(scratch_bytes))
     assert plan_of(l2_loss, x).tiles == tiles
     assert_close(l2_loss(x), reference.l2_loss(x), "float32")
 
 
 def test_many_steps_do_not_stall_a_sum():
     x = np.full((2**13, 128), 1.1, np.float32)
-    l2_loss = partial(jax_ops.l2_loss, implementation=route(1, checked=False))
+    l2_loss = partial(jax_ops.l2_loss, implementation=dispatch(1, checked=False))
     assert plan_of(l2_loss, x).steps == 2**10
     assert_close(l2_loss(x), reference.l2_loss(x), "float32")
 
@@ -81,7 +81,7 @@ def check_pooling(x, attributes, implementation):
 def test_rows_that_are_cut_into_overlapping_blocks(dilation):
     x = hostile((1, 1, 1, 101, 3), "bfloat16")
     attributes = ((1, 1, 3), 2, (0, 0, 1), dilation, True)
-    for plan in check_pooling(x, attributes, route(128 << 10)):
+    for plan in check_pooling(x, attributes, dispatch(128 << 10)):
         row = plan.stages[2]
         assert row.block < row.source and row.source % row.alignment
 
@@ -90,20 +90,20 @@ def test_windows_that_are_taken_in_pieces():
     x = hostile((1, 3, 150, 2, 3), rate=0.002)
     x[..., 0] = -np.inf
     attributes = ((2, 120, 2), 1, (1, 50, 1))
-    for plan in check_pooling(x, attributes, route(1 << 20, checked=False)):
+    for plan in check_pooling(x, attributes, dispatch(1 << 20, checked=False)):
         assert plan.stages[0].steps > 1 and plan.stages[1].steps > 1
 
 
 def test_a_global_pool_that_overflows_the_scratch():
     x = hostile((1, 1, 100, 1, 3), rate=0.01)
-    forward, _ = check_pooling(x, ((1, 100, 1),), route(1 << 20))
+    forward, _ = check_pooling(x, ((1, 100, 1),), dispatch(1 << 20))
     assert forward.stages[1].steps > 1
 
 
 @pytest.mark.parametrize("dilation", [(4, 6, 5), (2, 3, 9)], ids=str)
 def test_the_gradient_skips_only_windows_with_no_tap_on_an_input(dilation):
     x = hostile((1, 13, 17, 29, 2), rate=0.01)
-    check_pooling(x, (3, (2, 4, 3), 1, dilation, True), route(checked=False))
+    check_pooling(x, (3, (2, 4, 3), 1, dilation, True), dispatch(checked=False))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_sweep_over_several_blocks_and_tiles(rows, width, scratch_bytes, check
 
     def scatter(ref, updates):
         return jax_ops.scatter_nd_max(
-            ref, indices, updates, implementation=route(scratch_bytes, checked)
+            ref, indices, updates, implementation=dispatch(scratch_bytes, checked)
         )
 
     plan = plan_of(scatter, ref, updates)

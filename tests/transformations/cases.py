@@ -14,7 +14,7 @@ from tests.support import reference
 
 SPACING = 1 / 32
 _NATIVE = jax.default_backend() == "cpu" and bool(library.load())
-"""Whether the default route has the kernels that only the native back end has."""
+"""Whether the default dispatch has the kernels that only the native back end has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +64,12 @@ class Draw:
 
 
 def _elementwise():
-    both, gate = ("threshold", "threshold_grad"), P("x", None, "y")
+    both, spec = ("threshold", "threshold_grad"), P("x", None, "y")
     yield Case(
         "threshold_grad",
         lambda draw: draw.floats((4, 1, 6), (4, 2, 6)),
         partial(reference.threshold_grad, threshold=0.25),
-        (gate, gate),
+        (spec, spec),
         ("threshold_grad",),
         ("threshold_grad", "threshold_grad"),
         attributes={"threshold": 0.25},
@@ -79,7 +79,7 @@ def _elementwise():
             name,
             lambda draw: draw.floats((4, 2, 6)),
             partial(reference.threshold, **attributes or {"threshold": 0}),
-            (gate,),
+            (spec,),
             both[:1],
             both,
             attributes=attributes,

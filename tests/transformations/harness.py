@@ -55,9 +55,9 @@ def every_case(chosen):
     )
 
 
-def route(backend):
+def dispatch(backend):
     """Without the interpreters' checks, whose callbacks some transformations refuse."""
-    return replace(backend.route, checked=False)
+    return replace(backend.dispatch, checked=False)
 
 
 def is_float(array):

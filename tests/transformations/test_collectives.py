@@ -17,10 +17,10 @@ from .harness import (
     cases,
     collectives,
     differentiated,
+    dispatch,
     every_case,
     expected_with_gradient,
     joined,
-    route,
     with_gradient,
 )
 from .meshes import AUTO, EXPLICIT, mesh_of, run
@@ -172,7 +172,7 @@ def test_partial_sums_on_explicit_axes_are_added_up_first():
 
 def test_scatter_of_no_updates(mesh, backend):
     ref, indices = normal((4, 2)), np.zeros((0, 1), np.int32)
-    function = with_gradient(partial(jax_ops.scatter_nd_max, implementation=route(backend)))
+    function = with_gradient(partial(jax_ops.scatter_nd_max, implementation=dispatch(backend)))
     (result, gradient), _ = run(mesh, function, [ref, indices, ref[:0]], [P("x"), P("y"), P("y")])
     assert_matches([result, gradient[0]], [ref, 3 * ref**2])
 
@@ -199,7 +199,7 @@ def test_ties_are_shared_on_kernels_in_every_dtype(backend, dtype, updates_axis)
     indices, cotangent = np.arange(8, dtype=np.int32)[:, None] % 3, np.full((3, 4), 6, dtype)
 
     def gradients(ref, indices, updates, cotangent):
-        scatter = partial(jax_ops.scatter_nd_max, indices=indices, implementation=backend.route)
+        scatter = partial(jax_ops.scatter_nd_max, indices=indices, implementation=backend.dispatch)
         return jax.vjp(lambda a, b: scatter(a, updates=b), ref, updates)[1](cotangent)
 
     arrays = [ref, indices, updates, cotangent]

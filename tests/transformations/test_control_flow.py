@@ -7,12 +7,12 @@ from .harness import (
     CORE,
     FAMILIES,
     assert_matches,
+    dispatch,
     everywhere,
     expected_with_gradient,
     floats_of,
     joined,
     of_floats,
-    route,
     stacked,
     with_gradient,
 )
@@ -20,7 +20,7 @@ from .harness import (
 
 @everywhere(native=CORE, xla=FAMILIES[:1], gpu=FAMILIES[:1], tpu=FAMILIES[:1], quick=["max_pool3d"])
 def test_gradient_through_checkpoint_in_cond_in_scan(case, backend):
-    function = jax.checkpoint(case.function(route(backend)))
+    function = jax.checkpoint(case.function(dispatch(backend)))
 
     def zeros(*arrays):
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
@@ -37,7 +37,7 @@ def test_gradient_through_checkpoint_in_cond_in_scan(case, backend):
 @everywhere(native=FAMILIES, quick=["threshold"])
 def test_forward_mode_through_while_loop(case, backend):
     arrays = case.arrays()
-    function, point = of_floats(case.function(route(backend)), arrays), floats_of(arrays)
+    function, point = of_floats(case.function(dispatch(backend)), arrays), floats_of(arrays)
 
     def twice_the_loss(floats):
         def step(state):

@@ -16,6 +16,7 @@ from .harness import (
     FAMILIES,
     assert_matches,
     cases,
+    dispatch,
     everywhere,
     expected_with_gradient,
     floats_of,
@@ -25,7 +26,6 @@ from .harness import (
     numpy_loss,
     of_floats,
     primitives,
-    route,
 )
 
 
@@ -39,7 +39,7 @@ def scalar_function(case, implementation):
 @everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["max_pool3d"])
 def test_check_grads_at_order_two(case, backend):
     arrays = case.arrays()
-    function = of_floats(case.function(route(backend)), arrays)
+    function = of_floats(case.function(dispatch(backend)), arrays)
 
     def squares(floats):
         return [result * result for result in floats_of(function(floats))]
@@ -51,7 +51,7 @@ def test_check_grads_at_order_two(case, backend):
 
 @everywhere(native=DISTINCT, quick=["scatter_nd_max"])
 def test_jacfwd_and_linearize(case, backend):
-    function, point = scalar_function(case, route(backend))
+    function, point = scalar_function(case, dispatch(backend))
 
     def slopes(point):
         _, linear = jax.linearize(function, point)
@@ -62,7 +62,7 @@ def test_jacfwd_and_linearize(case, backend):
 
 @everywhere(native=FAMILIES, quick=["euclidean_norm"])
 def test_hessian_and_third_derivative(case, backend):
-    function, point = scalar_function(case, route(backend))
+    function, point = scalar_function(case, dispatch(backend))
     lines = [normal((2, *np.shape(array)), seed=seed) for seed, array in enumerate(point)]
 
     def on_plane(t):
@@ -133,7 +133,7 @@ def test_norm_of_zero_is_flat_at_every_order(norm):
 
 @only("xla", "native")
 def test_derivatives_of_the_norm_keep_its_range(backend):
-    norm = partial(jax_ops.euclidean_norm, implementation=backend.route)
+    norm = partial(jax_ops.euclidean_norm, implementation=backend.dispatch)
 
     def derivatives(x):
         return jax.jacfwd(norm)(x), jax.hessian(norm)(x)

@@ -20,11 +20,11 @@ from .harness import (
     assert_matches,
     cases,
     custom_calls,
+    dispatch,
     every_case,
     everywhere,
     expected_with_gradient,
     exported,
-    route,
     stacked,
     with_gradient,
 )
@@ -100,7 +100,7 @@ def test_named_kernel_is_refused_at_lowering(platform, implementation, reason):
 
 @everywhere(native=FAMILIES, gpu=FAMILIES[:1], tpu=FAMILIES[:1], quick=["max_pool3d"])
 def test_round_trip_with_its_gradient(case, backend):
-    archive = exported(case.function(route(backend)), case.arrays())
+    archive = exported(case.function(dispatch(backend)), case.arrays())
     results = jax.jit(with_gradient(round_trip(archive, vjp_order=1).call))(*case.arrays())
     assert_matches(results, expected_with_gradient(case))
 
@@ -146,7 +146,7 @@ def test_symbolic_shapes_on_explicit_axes_stay_out_of_shard_map():
 def test_named_kernel_refuses_a_symbolic_shape(backend):
     x = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 4"), np.float32)
     with pytest.raises(NotImplementedError, match="symbolic"):
-        export.export(jax.jit(CASES["relu"].function(route(backend))))(x)
+        export.export(jax.jit(CASES["relu"].function(dispatch(backend))))(x)
 
 
 @every_case(DISTINCT)
@@ -158,7 +158,9 @@ def test_archive_of_xla_holds_nothing_of_ours(case):
 
 @only("native")
 def test_custom_call_needs_its_safety_check_off_and_names_the_version(backend):
-    with pytest.raises(ValueError, match=rf"jax_ops\.{re.escape(jax_ops.__version__)}\.\w+\.gate"):
+    with pytest.raises(
+        ValueError, match=rf"jax_ops\.{re.escape(jax_ops.__version__)}\.\w+\.threshold"
+    ):
         export.export(jax.jit(jax_ops.relu))(np.ones(4, np.float32))
 
 

@@ -13,7 +13,7 @@ from jax_ops.core import lowering
 from tests.support import assert_same, only, reference
 
 from .cases import CASES
-from .harness import assert_matches, everywhere, expected, floats_of, of_floats, route
+from .harness import assert_matches, dispatch, everywhere, expected, floats_of, of_floats
 from .meshes import EXPLICIT, mesh_of
 
 REF, INDICES, UPDATES = map(ShapeDtypeStruct, [(4096, 64), (8, 1), (8, 64)], ["f4", "i4", "f4"])
@@ -31,12 +31,12 @@ def assert_in_place(function, ref, *rest):
 @only("native", "xla")
 @pytest.mark.parametrize("operator", [jax_ops.scatter_nd_max, jax_ops.scatter_nd_min])
 def test_scatter_into_a_donated_ref_is_in_place(operator, backend):
-    assert_in_place(partial(operator, implementation=backend.route), REF, INDICES, UPDATES)
+    assert_in_place(partial(operator, implementation=backend.dispatch), REF, INDICES, UPDATES)
 
 
 @only("native", "xla")
 def test_scatter_is_in_place_in_a_loop_under_vmap_and_on_shards(backend):
-    scatter = partial(jax_ops.scatter_nd_max, implementation=backend.route)
+    scatter = partial(jax_ops.scatter_nd_max, implementation=backend.dispatch)
 
     def repeated(ref, indices, updates):
         return lax.fori_loop(0, 3, lambda i, ref: scatter(ref, indices + i, updates), ref)
@@ -51,7 +51,7 @@ def test_scatter_is_in_place_in_a_loop_under_vmap_and_on_shards(backend):
 def test_scatter_leaves_a_ref_that_is_not_donated_alone(backend):
     ref, *rest = CASES["scatter_nd_max"].arrays()
     kept = jax.device_put(ref.copy())
-    result = jax_ops.scatter_nd_max(kept, *rest, implementation=route(backend))
+    result = jax_ops.scatter_nd_max(kept, *rest, implementation=dispatch(backend))
     assert_same(result, reference.scatter("max", ref, *rest), np.float32)
     assert_same(kept, ref)
 
@@ -62,7 +62,7 @@ def test_differentiated_pool_keeps_argmax_and_not_x(operator, backend):
     x = ShapeDtypeStruct((1, 2, 4, 8, 8), np.float32)
 
     def pullback(x):
-        pool = partial(operator, kernel_size=2, implementation=route(backend))
+        pool = partial(operator, kernel_size=2, implementation=dispatch(backend))
         return jax.vjp(lambda x: jax.tree.leaves(pool(x))[0], x)[1]
 
     lowered = jax.jit(pullback).lower(x)
@@ -89,9 +89,9 @@ def work(monkeypatch):
 @everywhere(native=CASES, xla=["threshold"], gpu=["threshold"], quick=["max_pool3d"])
 def test_second_eager_call_does_not_trace_or_plan(case, backend, work):
     first, second = (jax.device_put(case.arrays(seed)) for seed in range(2))
-    case.function(route(backend))(*first)
+    case.function(dispatch(backend))(*first)
     work.clear()
-    results = case.function(route(backend))(*second)
+    results = case.function(dispatch(backend))(*second)
     assert not work
     assert_matches(results, expected(case, case.arrays(1)))
 

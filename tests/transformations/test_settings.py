@@ -14,6 +14,7 @@ from .harness import (
     FAMILIES,
     assert_matches,
     cases,
+    dispatch,
     every_case,
     everywhere,
     expected_with_gradient,
@@ -21,7 +22,6 @@ from .harness import (
     is_float,
     joined,
     of_floats,
-    route,
     stacked,
     with_gradient,
 )
@@ -39,7 +39,7 @@ def strict():
 @pytest.mark.usefixtures("x64", "strict")
 @everywhere(native=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["euclidean_norm"])
 def test_float32_with_x64_on_and_strict_promotion(case, backend):
-    results = jax.jit(with_gradient(case.function(route(backend))))(*case.arrays())
+    results = jax.jit(with_gradient(case.function(dispatch(backend))))(*case.arrays())
     assert_matches(results, expected_with_gradient(case))
 
 
@@ -50,7 +50,7 @@ def test_strict_promotion_in_halves_and_in_forward_mode(case, backend):
     floats = floats_of(arrays)
 
     def first_result(*arrays):
-        return jax.tree.leaves(case.function(route(backend))(*arrays))[0]
+        return jax.tree.leaves(case.function(dispatch(backend))(*arrays))[0]
 
     function = of_floats(jax.vmap(with_gradient(first_result)), arrays)
     lowered = jax.jit(lambda floats: jax.jvp(function, [floats], [floats])).lower(floats)
@@ -72,7 +72,7 @@ def test_float64_and_int64(case):
 @everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
 def test_without_jit_and_with_no_false_nan(case, backend):
     """Every step's result is checked, on ordinary operands and on zeros."""
-    function, arrays = with_gradient(case.function(route(backend))), case.arrays()
+    function, arrays = with_gradient(case.function(dispatch(backend))), case.arrays()
     zeros = [np.zeros_like(array) if is_float(array) else array for array in arrays]
     with jax.disable_jit(), jax.debug_nans(True):
         results, of_zeros = function(*arrays), function(*zeros)
@@ -84,7 +84,7 @@ def test_without_jit_and_with_no_false_nan(case, backend):
 @pytest.mark.parametrize("jitted", [False, True])
 def test_debug_nans_reports_a_true_nan(backend, jitted):
     def norm(x):
-        return jax_ops.euclidean_norm(x, implementation=backend.route)
+        return jax_ops.euclidean_norm(x, implementation=backend.dispatch)
 
     x = jax.device_put(np.float32([1, np.nan]))
     with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):

@@ -19,13 +19,13 @@ from .harness import (
     cases,
     collectives,
     differentiated,
+    dispatch,
     every_case,
     everywhere,
     expected,
     expected_with_gradient,
     floats_of,
     of_floats,
-    route,
     stacked,
     with_gradient,
 )
@@ -51,8 +51,8 @@ def kernels_in(lowered):
 @everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
 def test_explicit_axes(case, backend):
     mesh = mesh_of(EXPLICIT)
-    lowered, (_, gradient) = assert_stays_sharded(case, mesh, route(backend))
-    assert kernels_in(lowered) == {backend.route.implementation}
+    lowered, (_, gradient) = assert_stays_sharded(case, mesh, dispatch(backend))
+    assert kernels_in(lowered) == {backend.dispatch.implementation}
     operands = floats_of(placed(mesh, case.arrays(), case.specs))
     assert list(map(jax.typeof, gradient)) == list(map(jax.typeof, operands))
 
@@ -74,7 +74,7 @@ def test_explicit_beside_auto_axes(case):
 def test_named_kernel_refuses_auto_axes(case, backend):
     arrays = placed(mesh_of(AUTO), case.arrays(), case.specs)
     with pytest.raises(NotImplementedError, match=r"Auto axes.*shard_map"):
-        jax.jit(case.function(route(backend))).lower(*arrays)
+        jax.jit(case.function(dispatch(backend))).lower(*arrays)
 
 
 @everywhere(
@@ -86,7 +86,7 @@ def test_shard_map(case, backend):
 
     @partial(jax.shard_map, in_specs=spec, out_specs=spec)
     def on_shard(*shards):
-        results = case.function(route(backend))(*(shard[0] for shard in shards))
+        results = case.function(dispatch(backend))(*(shard[0] for shard in shards))
         return jax.tree.map(lambda result: result[None], results)
 
     seeds = (0, 1, 1, 0)
@@ -94,7 +94,7 @@ def test_shard_map(case, backend):
     results, lowered = run(mesh, with_gradient(on_shard), batch, [spec] * len(batch))
     assert_matches(results, stacked([expected_with_gradient(case, seed) for seed in seeds]))
     assert not collectives(lowered)
-    assert kernels_in(lowered) == {backend.route.implementation}
+    assert kernels_in(lowered) == {backend.dispatch.implementation}
 
 
 @pytest.mark.parametrize("check_vma", [True, False])

@@ -14,13 +14,13 @@ from .harness import (
     FAMILIES,
     assert_matches,
     cases,
+    dispatch,
     equations,
     everywhere,
     expected,
     expected_with_gradient,
     kernels,
     primitives,
-    route,
     stacked,
     with_gradient,
 )
@@ -34,7 +34,7 @@ def test_every_operator_has_a_case():
 def test_nested_over_each_operand_alone(case, backend):
     """Each operand has a vmap of its own, over its last axis, in which the others are unbatched."""
     examples = [case.arrays(seed) for seed in range(2)]
-    function, count = case.function(route(backend)), len(examples[0])
+    function, count = case.function(dispatch(backend)), len(examples[0])
     for operand in reversed(range(count)):
         function = jax.vmap(function, [-1 if i == operand else None for i in range(count)])
 
@@ -48,7 +48,7 @@ def test_nested_over_each_operand_alone(case, backend):
 
 @everywhere(native=DISTINCT, quick=["max_pool3d"])
 def test_gradient_of_each_example(case, backend):
-    function, batch = case.function(route(backend)), stacked(map(case.arrays, range(2)))
+    function, batch = case.function(dispatch(backend)), stacked(map(case.arrays, range(2)))
     both_ways = jax.jit(
         lambda *batch: (
             jax.vmap(with_gradient(function))(*batch),
@@ -74,7 +74,7 @@ def test_bad_indices_stay_inside_their_example(backend):
     indices[1, :2, 0] = -(2**31), 2**31 - 1
 
     def scatter(*arrays):
-        return jax_ops.scatter_nd_max(*arrays, implementation=route(backend))
+        return jax_ops.scatter_nd_max(*arrays, implementation=dispatch(backend))
 
     wanted = [reference.scatter("max", *one) for one in zip(ref, indices, updates, strict=True)]
     assert_same(jax.jit(jax.vmap(scatter))(ref, indices, updates), wanted, np.float32)

@@ -10,7 +10,7 @@ from tests.support import jit_quickly, whole_numbers
 
 @dataclass(frozen=True)
 class Case:
-    """Has `inputs(random)`, `compute(route, *inputs)` and `verify(results, *inputs)`."""
+    """Has `inputs(random)`, `compute(dispatch, *inputs)` and `verify(results, *inputs)`."""
 
     seed: int = field(default=0, kw_only=True)
     gradients: bool = field(default=True, kw_only=True)
@@ -23,28 +23,28 @@ class Case:
         return value, pullback(cotangent)
 
 
-def check(route, *cases):
+def check(dispatch, *cases):
     """Runs the cases as one program, since compiling is most of their cost."""
     assert cases
-    function, inputs = program(route, cases)
-    results = jit_quickly(function, route)(inputs)
+    function, inputs = program(dispatch, cases)
+    results = jit_quickly(function, dispatch)(inputs)
     for case, arguments, result in zip(cases, inputs, jax.device_get(results), strict=True):
         try:
             case.verify(result, *arguments)
         except AssertionError as error:
-            error.add_note(f"in {case}, with plans {[str(p) for p in plans(route, case)]}")
+            error.add_note(f"in {case}, with plans {[str(p) for p in plans(dispatch, case)]}")
             raise
 
 
-def plans(route, *cases):
-    return [entry.plan for entry in jax_ops.explain(*program(route, cases))]
+def plans(dispatch, *cases):
+    return [entry.plan for entry in jax_ops.explain(*program(dispatch, cases))]
 
 
-def program(route, cases):
+def program(dispatch, cases):
     """A function that computes all the cases, and its argument."""
 
     def function(inputs):
-        return [case.compute(route, *arrays) for case, arrays in zip(cases, inputs, strict=True)]
+        return [case.compute(dispatch, *arrays) for case, arrays in zip(cases, inputs, strict=True)]
 
     return function, [case.inputs(np.random.default_rng(case.seed)) for case in cases]
 

@@ -19,9 +19,9 @@ class Threshold(Case):
     def inputs(self, random):
         return hostile(self.shape, self.dtype, random), hostile(self.shape, self.dtype, random)
 
-    def compute(self, route, x, cotangent):
+    def compute(self, dispatch, x, cotangent):
         function = partial(
-            jax_ops.threshold, threshold=self.threshold, value=self.value, implementation=route
+            jax_ops.threshold, threshold=self.threshold, value=self.value, implementation=dispatch
         )
         return self.differentiate(function, [x], cotangent)
 
@@ -47,8 +47,10 @@ class ThresholdGrad(Case):
             cotangents(np.broadcast_shapes(self.grad_shape, self.x_shape), self.dtype, random),
         )
 
-    def compute(self, route, grad, x, cotangent):
-        function = partial(jax_ops.threshold_grad, threshold=self.threshold, implementation=route)
+    def compute(self, dispatch, grad, x, cotangent):
+        function = partial(
+            jax_ops.threshold_grad, threshold=self.threshold, implementation=dispatch
+        )
         return self.differentiate(function, [grad, x], cotangent)
 
     @np.errstate(invalid="ignore")
@@ -56,8 +58,8 @@ class ThresholdGrad(Case):
         y, gradients = results
         assert_same(y, reference.threshold_grad(grad, x, self.threshold), self.dtype)
         if gradients:
-            gated = reference.threshold_grad(cotangent, x, self.threshold)
-            padded = (1,) * (gated.ndim - grad.ndim) + grad.shape
+            thresholded = reference.threshold_grad(cotangent, x, self.threshold)
+            padded = (1,) * (thresholded.ndim - grad.ndim) + grad.shape
             repeated = tuple(axis for axis, n in enumerate(padded) if n == 1)
-            assert_same(gradients[0], gated.sum(repeated).reshape(grad.shape), self.dtype)
+            assert_same(gradients[0], thresholded.sum(repeated).reshape(grad.shape), self.dtype)
             assert_same(gradients[1], np.zeros_like(x))

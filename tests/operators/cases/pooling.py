@@ -29,9 +29,9 @@ class Pool(Case):
     def window(self):
         return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
 
-    def operator(self, name, route):
+    def operator(self, name, dispatch):
         function = getattr(jax_ops, name.format(len(self.data_format) - 2))
-        return partial(function, data_format=self.data_format, implementation=route)
+        return partial(function, data_format=self.data_format, implementation=dispatch)
 
     def expected(self, x):
         return reference.max_pool(x, *self.window, data_format=self.data_format)
@@ -42,13 +42,13 @@ class Pool(Case):
             x = np.where(random.random(self.shape) < 0.8, np.array(-np.inf, self.dtype), x)
         return x, cotangents(self.expected(x)[0].shape, self.dtype, random)
 
-    def compute(self, route, x, cotangent):
+    def compute(self, dispatch, x, cotangent):
         def with_argmax(x):
-            pool = self.operator("max_pool{}d_with_argmax", route)
+            pool = self.operator("max_pool{}d_with_argmax", dispatch)
             return pool(x, *self.window, index_dtype=self.index_dtype)
 
         no_cotangent = np.zeros(cotangent.shape, jax.dtypes.float0)
-        alone = self.operator("max_pool{}d", route)(x, *self.window)
+        alone = self.operator("max_pool{}d", dispatch)(x, *self.window)
         return alone, *self.differentiate(with_argmax, [x], (cotangent, no_cotangent))
 
     def verify(self, results, x, cotangent):
@@ -80,8 +80,8 @@ class PoolGrad(Pool):
         argmax = np.where((wild < 0) | (wild >= volume), wild, argmax.astype(wild.dtype))
         return x, grad, argmax, whole_numbers(self.shape, self.dtype, random)
 
-    def compute(self, route, x, grad, argmax, cotangent):
-        pool_grad = self.operator("max_pool{}d_grad_with_argmax", route)
+    def compute(self, dispatch, x, grad, argmax, cotangent):
+        pool_grad = self.operator("max_pool{}d_grad_with_argmax", dispatch)
         return self.differentiate(
             lambda x, grad: pool_grad(x, grad, argmax, *self.window), [x, grad], cotangent
         )
@@ -105,8 +105,8 @@ class Unpool(Pool):
         argmax = wild_indices(pooled.shape, volume, self.index_dtype, random, rate=0.2)
         return hostile(pooled.shape, self.dtype, random), argmax, x
 
-    def compute(self, route, y, argmax, cotangent):
-        unpool = self.operator("max_unpool{}d", route)
+    def compute(self, dispatch, y, argmax, cotangent):
+        unpool = self.operator("max_unpool{}d", dispatch)
         attributes = (*self.window[:3], self.space(self.shape))
         return self.differentiate(lambda y: unpool(y, argmax, *attributes), [y], cotangent)
 

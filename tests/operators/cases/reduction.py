@@ -51,8 +51,8 @@ class L2Loss(Case):
         cotangent = np.array([-0.75], self.result_dtype or self.dtype)
         return summands(self.shape, self.dtype, self.data, random), cotangent
 
-    def compute(self, route, x, cotangent):
-        function = partial(jax_ops.l2_loss, dtype=self.result_dtype, implementation=route)
+    def compute(self, dispatch, x, cotangent):
+        function = partial(jax_ops.l2_loss, dtype=self.result_dtype, implementation=dispatch)
         return self.differentiate(function, [x], cotangent)
 
     def verify(self, results, x, cotangent):
@@ -75,9 +75,9 @@ class Norm(Case):
         shape = reference.euclidean_norm(x, self.axis, self.keepdims).shape
         return x, whole_numbers(shape, self.dtype, random)
 
-    def compute(self, route, x, cotangent):
+    def compute(self, dispatch, x, cotangent):
         function = partial(
-            jax_ops.euclidean_norm, axis=self.axis, keepdims=self.keepdims, implementation=route
+            jax_ops.euclidean_norm, axis=self.axis, keepdims=self.keepdims, implementation=dispatch
         )
         norm, gradients = self.differentiate(function, [x], cotangent)
         # Under differentiation the kernel returns its sums, and leaves the root to XLA.
@@ -120,9 +120,11 @@ class Tree(Case):
     def inputs(self, random):
         return [summands(shape, dtype, self.data, random) for shape, dtype in self.leaves]
 
-    def compute(self, route, *leaves):
+    def compute(self, dispatch, *leaves):
         return [
-            self.differentiate(partial(f, implementation=route), [leaves], np.array(2, self.dtype))
+            self.differentiate(
+                partial(f, implementation=dispatch), [leaves], np.array(2, self.dtype)
+            )
             for f in (jax_ops.tree_l2_loss, jax_ops.global_norm)
         ]
 
@@ -147,8 +149,8 @@ class Clip(Tree):
     def inputs(self, random):
         return np.float32(self.max_norm), *super().inputs(random)
 
-    def compute(self, route, max_norm, *leaves):
-        return jax_ops.clip_by_global_norm(leaves, max_norm, implementation=route)
+    def compute(self, dispatch, max_norm, *leaves):
+        return jax_ops.clip_by_global_norm(leaves, max_norm, implementation=dispatch)
 
     def verify(self, results, max_norm, *leaves):
         clipped, norm = results

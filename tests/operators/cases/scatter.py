@@ -42,10 +42,10 @@ class Scatter(Case):
             cotangents(self.ref_shape, self.dtype, random),
         )
 
-    def compute(self, route, ref, indices, updates, cotangent):
+    def compute(self, dispatch, ref, indices, updates, cotangent):
         scatter = getattr(jax_ops, f"scatter_nd_{self.mode}")
         return self.differentiate(
-            lambda ref, updates: scatter(ref, indices, updates, implementation=route),
+            lambda ref, updates: scatter(ref, indices, updates, implementation=dispatch),
             [ref, updates],
             cotangent,
         )
@@ -77,11 +77,11 @@ class Segment(Case):
             cotangents((self.segments, *columns), self.dtype, random),
         )
 
-    def compute(self, route, data, ids, cotangent):
+    def compute(self, dispatch, data, ids, cotangent):
         def reduce(data):
             segment = getattr(jax_ops, f"segment_{self.mode}")
             fill_value = self.fill_value
-            return segment(data, ids, self.segments, fill_value=fill_value, implementation=route)
+            return segment(data, ids, self.segments, fill_value=fill_value, implementation=dispatch)
 
         return self.differentiate(reduce, [data], cotangent)
 

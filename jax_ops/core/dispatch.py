@@ -10,11 +10,11 @@ Implementation = Name | None
 
 
 @dataclass(frozen=True)
-class Route:
+class DispatchOptions:
     """A static parameter of every kernel call, which its derivatives inherit.
 
-    Users set only `implementation`. Tests and benchmarks pass a whole Route as `implementation=` to
-    reach other plans, since `jit`'s cache would hide a patched global.
+    Users set only `implementation`. Tests and benchmarks pass a whole instance as `implementation=`
+    to get other plans, since `jit`'s cache would hide a patched global.
     """
 
     implementation: Implementation = None
@@ -32,14 +32,14 @@ class Route:
         return "/".join([self.implementation or "default", *map(str, filter(None, overrides))])
 
 
-_ROUTES = {name: Route(name) for name in (None, *get_args(Name))}
+_BY_NAME = {name: DispatchOptions(name) for name in (None, *get_args(Name))}
 
 
-def as_route(operator: str, implementation: object) -> Route:
-    if isinstance(implementation, Route):
+def dispatch_options(operator: str, implementation: object) -> DispatchOptions:
+    if isinstance(implementation, DispatchOptions):
         return implementation
-    if isinstance(implementation, str | None) and implementation in _ROUTES:
-        return _ROUTES[implementation]
+    if isinstance(implementation, str | None) and implementation in _BY_NAME:
+        return _BY_NAME[implementation]
     raise ValueError(
         f"{operator}: implementation must be None, 'pallas', 'native' or 'xla',"
         f" got {implementation!r}"

@@ -52,7 +52,7 @@ class NormGrad(_NormDerivative):
     def problem(self, types: Types) -> ElementwiseProblem | None:
         x = types[-1]
         large = not is_symbolic_dim(x.size) and x.size * x.dtype.itemsize >= _LARGE_BYTES
-        if not (large or self.route.implementation):
+        if not (large or self.dispatch.implementation):
             return None
         norms = tuple(1 if axis in self.axes else x.shape[axis] for axis in range(-x.ndim, 0))
         return ElementwiseProblem((norms, x.shape), x.dtype.itemsize)
@@ -60,26 +60,31 @@ class NormGrad(_NormDerivative):
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
         return [backend.norm_grad(*operands)]
 
-    def long_way(self, *operands: Array) -> Arrays:
+    def decompose(self, *operands: Array) -> Arrays:
         cotangent, total, scale, x = operands
         return pull_back([cotangent], total, scale, [x], [self.axes])
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        return [*NormSlope(self.route, self.axes).bind(*cotangents, *residuals), None, None, None]
+        return [
+            *NormTangent(self.dispatch, self.axes).bind(*cotangents, *residuals),
+            None,
+            None,
+            None,
+        ]
 
 
 @register
 @dataclass(frozen=True)
-class NormSlope(_NormDerivative):
+class NormTangent(_NormDerivative):
     """The tangent of the norms. A primitive only so that transposing it gives `NormGrad` back."""
 
-    name = "euclidean_norm_slope"
+    name = "euclidean_norm_tangent"
 
     def signature(self, types: Types) -> Signature:
         total, x = self._like(types)
         return Signature([x.labels, total.labels, total.labels, x.labels], [total])
 
-    def long_way(self, *operands: Array) -> Arrays:
+    def decompose(self, *operands: Array) -> Arrays:
         tangent, total, scale, x = operands
         factor, divisor = split_norm(_root(total), lax.stop_gradient(scale))
         along = lax.mul(tangent.astype(total.dtype), _direction(x, self.axes, factor))
@@ -89,7 +94,7 @@ class NormSlope(_NormDerivative):
         return lax.psum(self.bind(*shards), splitting(splits, self.axes))
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        return [*NormGrad(self.route, self.axes).bind(*cotangents, *residuals), None, None, None]
+        return [*NormGrad(self.dispatch, self.axes).bind(*cotangents, *residuals), None, None, None]
 
 
 def pull_back(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import numerics
+from ..common import numerics
 from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Types
 from ..core.primitive import register
@@ -49,10 +49,10 @@ class Scatter(Indexed):
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         result, ref, indices, updates = map(lax.stop_gradient, residuals)
         rivals = [ref] if self.ref_is_data else []
-        (share,) = ShareTies(self.route, self.update_rank).bind(
+        (share,) = ShareTies(self.dispatch, self.update_rank).bind(
             cotangents[0], *rivals, result, indices, updates
         )
-        (of_updates,) = GatherTies(self.route, self.update_rank).bind(
+        (of_updates,) = GatherTies(self.dispatch, self.update_rank).bind(
             share, result, indices, updates
         )
         return [jnp.where(ref == result, share, 0) if self.ref_is_data else None, None, of_updates]

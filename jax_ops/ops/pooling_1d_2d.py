@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from .core.route import Implementation
+from ..core.dispatch import Implementation
 from .pool_shapes import Sizes, parse_pooling
 from .pooling import pool, pool_grad, pool_with_argmax
 

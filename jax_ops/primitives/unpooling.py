@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..common.numerics import identity
 from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Shortcut, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
-from ..numerics import identity
 from ..tiling.unpooling import UnpoolProblem
 from .scatter import Scatter
 
@@ -64,7 +64,7 @@ class _Unpooling(Shortcut):
         places, dtype = argmax.ravel(), argmax.dtype
         writers = lax.iota(dtype, argmax.size)
         nobody = jnp.full(prod(self.sizes), identity("max", dtype))
-        scatter = Scatter(self.route, 1, "max", ref_is_data=False)
+        scatter = Scatter(self.dispatch, 1, "max", ref_is_data=False)
         (last,) = scatter.bind(nobody, places[:, None], writers)
         won = last.at[places].get(mode="clip", wrap_negative_indices=False) == writers
         return jnp.where(won, places, -1)
@@ -86,7 +86,7 @@ class Unpool(_Unpooling):
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
         return [backend.unpool(*operands, shape=self._unpooled(operands[0].shape))]
 
-    def long_way(self, *operands: Array) -> Arrays:
+    def decompose(self, *operands: Array) -> Arrays:
         def write(y: Array, argmax: Array) -> Array:
             targets = jnp.zeros(prod(self.sizes), y.dtype).at[self._winning_places(argmax)]
             return targets.set(
@@ -96,7 +96,7 @@ class Unpool(_Unpooling):
         return self._on_each_volume(write, operands)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gradient = UnpoolGrad(self.route, self.sizes, self.channels_last)
+        gradient = UnpoolGrad(self.dispatch, self.sizes, self.channels_last)
         return [*gradient.bind(*cotangents, *residuals), None]
 
 
@@ -116,7 +116,7 @@ class UnpoolGrad(_Unpooling):
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
         return [backend.unpool_grad(*operands)]
 
-    def long_way(self, *operands: Array) -> Arrays:
+    def decompose(self, *operands: Array) -> Arrays:
         def read(grad: Array, argmax: Array) -> Array:
             sources = grad.ravel().at[self._winning_places(argmax)]
             read = sources.get(mode="fill", fill_value=0, wrap_negative_indices=False)
@@ -125,5 +125,5 @@ class UnpoolGrad(_Unpooling):
         return self._on_each_volume(read, operands)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        unpool = Unpool(self.route, self.sizes, self.channels_last)
+        unpool = Unpool(self.dispatch, self.sizes, self.channels_last)
         return [*unpool.bind(*cotangents, *residuals), None]

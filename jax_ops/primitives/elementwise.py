@@ -32,7 +32,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class _Gate(Kernel):
+class _Thresholding(Kernel):
     """`where(x <= limit, fill, passed)`, for operands (passed, x) of one rank, or for (x,)."""
 
     limit: Constant
@@ -53,35 +53,38 @@ class _Gate(Kernel):
         return ElementwiseProblem(tuple(type_.shape for type_ in types), types[0].dtype.itemsize)
 
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.gate(*operands, limit=self.limit.scalar, fill=self.fill.scalar)]
+        return [backend.threshold(*operands, limit=self.limit.scalar, fill=self.fill.scalar)]
 
 
 @register
 @dataclass(frozen=True)
-class ThresholdGrad(_Gate):
+class ThresholdGrad(_Thresholding):
     """Of (grad, x), with a fill of zero."""
 
     name = "threshold_grad"
     linear = True
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        (gated,) = self.bind(*cotangents, *residuals)
-        repeated = tuple(axis for axis, n in enumerate(types[0].shape) if n != gated.shape[axis])
-        return [jnp.sum(gated, repeated, keepdims=True) if repeated else gated, None]
+        (thresholded,) = self.bind(*cotangents, *residuals)
+        repeated = tuple(
+            axis for axis, n in enumerate(types[0].shape) if n != thresholded.shape[axis]
+        )
+        return [jnp.sum(thresholded, repeated, keepdims=True) if repeated else thresholded, None]
 
 
 @register
 @dataclass(frozen=True)
-class Threshold(_Gate):
+class Threshold(_Thresholding):
     """Of (x,)."""
 
     name = "threshold"
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         results, limit = self.bind(*operands), self.limit.scalar
-        # As in relu, the result may close the same gates as x. The next layer keeps it anyway.
+        # As in relu, the result may be at most the limit just where x is. It is then the better
+        # residual, since the next layer keeps it anyway.
         return results, results if self.fill.scalar.astype(limit.dtype) <= limit else operands
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         zero = Constant.of(np.zeros((), self.fill.dtype))
-        return ThresholdGrad(self.route, self.limit, zero).bind(*cotangents, *residuals)
+        return ThresholdGrad(self.dispatch, self.limit, zero).bind(*cotangents, *residuals)

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..tiling.window import UNIT, Window
 from .arguments import FLOATS, Check, surely_less
-from .tiling.window import UNIT, Window
 
 Sizes = int | Sequence[int]
 

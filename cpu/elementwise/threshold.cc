@@ -21,8 +21,8 @@ void gate_rows(Rows<const T> passed, Rows<const T> x, Rows<T> out, int64_t rows,
   bool streams = large && aligned;
   map_rows(passed, x, out, rows, length, [=](auto n, auto open, auto value, T* to) JAX_OPS_INLINE {
     using V = Vec<T, n>;
-    V gated = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : open;
-    streams ? store_past_cache<n>(to, gated) : store<n>(to, gated);
+    V thresholded = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : open;
+    streams ? store_past_cache<n>(to, thresholded) : store<n>(to, thresholded);
   });
 }
 
@@ -60,7 +60,7 @@ void gate_as(const Call& call, const Array& passed, const Array& x, const Array&
 
 }  // namespace
 
-void gate(const Call& call) {
+void threshold(const Call& call) {
   require(!call.operands.empty() && call.results.size() == 1, "wrong number of buffers");
   const Array &passed = call.operands.front(), &x = call.operands.back(), &out = call.results[0];
   require(passed.dtype == out.dtype && x.dtype == out.dtype, "the buffers differ in dtype");

@@ -70,13 +70,13 @@ class MaxPool(_Pooling):
             results = self.bind(*operands)
             return results, results[1:]
         index_dtype = narrowest_index(self.name, prod(window.inputs for window in self.windows))
-        y, argmax = MaxPool(self.route, self.windows, self.channels_last, index_dtype).bind(
+        y, argmax = MaxPool(self.dispatch, self.windows, self.channels_last, index_dtype).bind(
             *operands
         )
         return [y], [argmax]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        return MaxPoolGrad(self.route, self.windows, self.channels_last).bind(
+        return MaxPoolGrad(self.dispatch, self.windows, self.channels_last).bind(
             cotangents[0], *residuals
         )
 
@@ -99,7 +99,7 @@ class MaxPoolGrad(_Pooling):
         return [backend.pool_grad(*operands, **self._geometry)]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gather = TakeAtArgmax(self.route, self.windows, self.channels_last)
+        gather = TakeAtArgmax(self.dispatch, self.windows, self.channels_last)
         return [*gather.bind(*cotangents, *residuals), None]
 
 
@@ -118,7 +118,7 @@ class TakeAtArgmax(_Pooling):
         return [backend.take_at_argmax(*operands, channels_last=self.channels_last)]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gradient = MaxPoolGrad(self.route, self.windows, self.channels_last)
+        gradient = MaxPoolGrad(self.dispatch, self.windows, self.channels_last)
         return [*gradient.bind(*cotangents, *residuals), None]
 
 

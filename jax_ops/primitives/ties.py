@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .. import numerics
+from ..common import numerics
 from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Shortcut, Types
 from ..core.primitive import register
@@ -61,14 +61,16 @@ class ShareTies(Indexed, Shortcut):
     def compute(self, backend: Backend, operands: Arrays) -> Arrays:
         return [backend.share_ties(*operands, batch_rank=self._batch_rank(operands))]
 
-    def long_way(self, *operands: Array) -> Arrays:
-        return self._shared(CountTies(self.route, self.update_rank).bind(*operands[-3:]), operands)
+    def decompose(self, *operands: Array) -> Arrays:
+        return self._shared(
+            CountTies(self.dispatch, self.update_rank).bind(*operands[-3:]), operands
+        )
 
     def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
         labels = self._labels(shards)
         if not splitting(splits, labels.rows + labels.updates):
             return self.bind(*shards)
-        count = CountTies(self.route, self.update_rank)
+        count = CountTies(self.dispatch, self.update_rank)
         return self._shared(count.on_shard(splits, shards[-3:]), shards)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
@@ -103,7 +105,7 @@ class GatherTies(Indexed):
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [
-            *SumTies(self.route, self.update_rank).bind(*cotangents, *residuals),
+            *SumTies(self.dispatch, self.update_rank).bind(*cotangents, *residuals),
             None,
             None,
             None,
@@ -129,5 +131,5 @@ class SumTies(Indexed):
         return [backend.sum_ties(*operands, batch_rank=self._batch_rank(operands))]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gather = GatherTies(self.route, self.update_rank)
+        gather = GatherTies(self.dispatch, self.update_rank)
         return [*gather.bind(*cotangents, *residuals), None, None, None]

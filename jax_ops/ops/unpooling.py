@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.pooling import narrowest_index
+from ..primitives.unpooling import Unpool
 from .arguments import INTEGERS, surely_less
-from .core.derivatives import apply
-from .core.route import Implementation, Route, as_route
-from .kernels.pooling import narrowest_index
-from .kernels.unpooling import Unpool
 from .pool_shapes import Pooling, Sizes, parse_pooling
 
 
@@ -96,13 +96,17 @@ def _unpool(
         check.indices("argmax", argmax),
         pooling,
         None if output_size is None else check.integers("output_size", output_size),
-        as_route(check.operator, implementation),
+        dispatch_options(check.operator, implementation),
     )
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
 def _traced_unpool(
-    y: Array, argmax: Array, pooling: Pooling, output_size: tuple[int, ...] | None, route: Route
+    y: Array,
+    argmax: Array,
+    pooling: Pooling,
+    output_size: tuple[int, ...] | None,
+    dispatch: DispatchOptions,
 ) -> Array:
     check = pooling.check
     pooling.check_input("y", y)
@@ -117,7 +121,7 @@ def _traced_unpool(
         argmax = jax.sharding.reshard(argmax, sharding)  # The result is sharded as y is.
     dtype = narrowest_index(check.operator, jax.core.max_dim(pooling.volume(y), prod(sizes)))
     argmax = argmax.astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
-    return apply(Unpool(route, sizes, pooling.channels_last), y, argmax)[0]
+    return apply(Unpool(dispatch, sizes, pooling.channels_last), y, argmax)[0]
 
 
 def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> tuple[int, ...]:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from ..common.numerics import sum_dtype
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..core.kernel import Arrays
+from ..primitives.norm_grad import split_norm
+from ..primitives.reduction import L2Loss, Norm, ScaledNorm
 from .arguments import FLOATS, INTEGERS, Check
-from .core.derivatives import apply
-from .core.kernel import Arrays
-from .core.route import Implementation, Route, as_route
-from .kernels.norm_grad import split_norm
-from .kernels.reduction import L2Loss, Norm, ScaledNorm
-from .numerics import sum_dtype
 
 Tree = TypeVar("Tree")
 
@@ -29,8 +29,8 @@ def tree_l2_loss(tree: Any, *, implementation: Implementation = None) -> Array:
     >>> tree_l2_loss({"w": jnp.ones((2, 3)), "b": jnp.ones(2, jnp.bfloat16)})
     Array(4., dtype=float32)
     """
-    route = as_route(_L2_LOSS.operator, implementation)
-    return _traced_reduce(_as_arrays(_L2_LOSS, tree), L2Loss, route, _L2_LOSS)[0]
+    dispatch = dispatch_options(_L2_LOSS.operator, implementation)
+    return _traced_reduce(_as_arrays(_L2_LOSS, tree), L2Loss, dispatch, _L2_LOSS)[0]
 
 
 def global_norm(tree: Any, *, implementation: Implementation = None) -> Array:
@@ -39,8 +39,8 @@ def global_norm(tree: Any, *, implementation: Implementation = None) -> Array:
     >>> global_norm([jnp.array([3.0]), {"b": jnp.array(4.0)}])
     Array(5., dtype=float32)
     """
-    route = as_route(_NORM.operator, implementation)
-    return _traced_reduce(_as_arrays(_NORM, tree), Norm, route, _NORM)[0]
+    dispatch = dispatch_options(_NORM.operator, implementation)
+    return _traced_reduce(_as_arrays(_NORM, tree), Norm, dispatch, _NORM)[0]
 
 
 def clip_by_global_norm(
@@ -58,7 +58,9 @@ def clip_by_global_norm(
     limit = _CLIP.scalar_like("max_norm", max_norm, float)
     if not isinstance(limit, jax.Array) and not limit.ndim and not limit.real >= 0:
         raise ValueError(_CLIP.error("max_norm", "at least 0", max_norm))
-    return _traced_clip(_as_arrays(_CLIP, tree), limit, as_route(_CLIP.operator, implementation))
+    return _traced_clip(
+        _as_arrays(_CLIP, tree), limit, dispatch_options(_CLIP.operator, implementation)
+    )
 
 
 def _as_arrays(check: Check, tree: Tree) -> Tree:
@@ -72,20 +74,22 @@ def _leaf_name(path: Any) -> str:
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
-def _traced_reduce(tree: Any, kernel: type[L2Loss | Norm], route: Route, check: Check) -> Arrays:
+def _traced_reduce(
+    tree: Any, kernel: type[L2Loss | Norm], dispatch: DispatchOptions, check: Check
+) -> Arrays:
     for path, leaf in jax.tree.leaves_with_path(tree):
         check.has_dtype(_leaf_name(path), leaf, FLOATS)
     leaves = jax.tree.leaves(tree)
     dtype = sum_dtype(*(leaf.dtype for leaf in leaves))
     leaves = [leaf for leaf in leaves if 0 not in leaf.shape] or [jnp.zeros(0, dtype)]
-    return apply(kernel(route, tuple(tuple(range(-x.ndim, 0)) for x in leaves), dtype), *leaves)
+    return apply(kernel(dispatch, tuple(tuple(range(-x.ndim, 0)) for x in leaves), dtype), *leaves)
 
 
 @partial(jax.jit, static_argnums=2, inline=True)
-def _traced_clip(tree: Tree, max_norm: Array, route: Route) -> tuple[Tree, Array]:
+def _traced_clip(tree: Tree, max_norm: Array, dispatch: DispatchOptions) -> tuple[Tree, Array]:
     _CLIP.has_dtype("max_norm", max_norm, FLOATS + INTEGERS)
     _CLIP.has_shape("max_norm", max_norm, (), "a scalar")
-    norm, total, scale = _traced_reduce(tree, ScaledNorm, route, _CLIP)
+    norm, total, scale = _traced_reduce(tree, ScaledNorm, dispatch, _CLIP)
     max_norm = max_norm.astype(norm.dtype)
     valid = (max_norm >= 0).astype(norm.dtype)
     max_norm = max_norm * valid / valid  # A NaN constant would alarm `jax_debug_nans`.

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.reduction import L2Loss, Norm
 from .arguments import FLOATS, Check
-from .core.derivatives import apply
-from .core.route import Implementation, Route, as_route
-from .kernels.reduction import L2Loss, Norm
 
 _L2_LOSS, _NORM = Check("l2_loss"), Check("euclidean_norm")
 
@@ -34,7 +34,7 @@ def l2_loss(
     """
     check = _L2_LOSS
     dtype = None if dtype is None else check.dtype("dtype", dtype, FLOATS)
-    return _l2_loss(check.array("x", x), dtype, as_route(check.operator, implementation))
+    return _l2_loss(check.array("x", x), dtype, dispatch_options(check.operator, implementation))
 
 
 def euclidean_norm(
@@ -57,19 +57,21 @@ def euclidean_norm(
         check.array("x", x),
         () if axis is None else check.integers("axis", axis),
         check.flag("keepdims", keepdims),
-        as_route(check.operator, implementation),
+        dispatch_options(check.operator, implementation),
     )
 
 
 @partial(jax.jit, static_argnums=(1, 2), inline=True)
-def _l2_loss(x: Array, dtype: np.dtype | None, route: Route) -> Array:
+def _l2_loss(x: Array, dtype: np.dtype | None, dispatch: DispatchOptions) -> Array:
     _L2_LOSS.has_dtype("x", x, FLOATS)
-    kernel = L2Loss(route, (tuple(range(-x.ndim, 0)),), x.dtype if dtype is None else dtype)
+    kernel = L2Loss(dispatch, (tuple(range(-x.ndim, 0)),), x.dtype if dtype is None else dtype)
     return jnp.expand_dims(apply(kernel, x)[0], 0)
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
-def _euclidean_norm(x: Array, axis: tuple[int, ...], keepdims: bool, route: Route) -> Array:
+def _euclidean_norm(
+    x: Array, axis: tuple[int, ...], keepdims: bool, dispatch: DispatchOptions
+) -> Array:
     check = _NORM
     check.has_dtype("x", x, (*FLOATS, np.dtype(np.int32)))
     x = jnp.atleast_1d(x)
@@ -79,5 +81,5 @@ def _euclidean_norm(x: Array, axis: tuple[int, ...], keepdims: bool, route: Rout
     axes = tuple(sorted({a % x.ndim - x.ndim for a in axis or range(x.ndim)}))
     if len(axes) < len(axis):
         raise ValueError(check.error("axis", f"free of repeats for x of shape {x.shape}", axis))
-    (norm,) = apply(Norm(route, (axes,), x.dtype), x)
+    (norm,) = apply(Norm(dispatch, (axes,), x.dtype), x)
     return jnp.expand_dims(norm, axes) if keepdims else norm

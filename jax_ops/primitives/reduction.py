@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import numerics
+from ..common import numerics
 from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Kernel, Types
 from ..core.primitive import register
@@ -54,7 +54,7 @@ class _SumOfSquares(Kernel):
             return self.bind(*shards)
 
         def partial_sums(split: MeshAxes, operands: list[int]) -> Array:
-            kernel = ScaledNorm(self.route, tuple(self.axes[i] for i in operands), self.dtype)
+            kernel = ScaledNorm(self.dispatch, tuple(self.axes[i] for i in operands), self.dtype)
             _, total, scale = kernel.bind(*(shards[i] for i in operands))
             sums = jnp.stack(numerics.at_every_scale(total, scale))
             # Of the devices that hold the same shards, only the first counts them.
@@ -96,7 +96,7 @@ class Norm(_SumOfSquares):
     finish = "root"
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
-        norm, total, scale = ScaledNorm(self.route, self.axes, self.dtype).bind(*operands)
+        norm, total, scale = ScaledNorm(self.dispatch, self.axes, self.dtype).bind(*operands)
         return [norm], [total, scale, *operands]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
@@ -105,7 +105,7 @@ class Norm(_SumOfSquares):
             # XLA fuses the gradients of a tree's leaves into whatever takes them.
             return pull_back(cotangents, total, scale, operands, self.axes)
         cotangent = cotangents[0].astype(total.dtype)
-        return NormGrad(self.route, *self.axes).bind(cotangent, total, scale, *operands)
+        return NormGrad(self.dispatch, *self.axes).bind(cotangent, total, scale, *operands)
 
 
 @register

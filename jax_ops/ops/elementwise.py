@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ..common.numerics import sum_dtype
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.elementwise import Constant, Threshold, ThresholdGrad
 from .arguments import FLOATS, Check, Number, surely_differ
-from .core.derivatives import apply
-from .core.route import Implementation, Route, as_route
-from .kernels.elementwise import Constant, Threshold, ThresholdGrad
-from .numerics import sum_dtype
 
 _DTYPES = (*FLOATS, *map(np.dtype, ("int8", "uint8", "int32", "int64")))
 _ZERO = Number(0, False)
@@ -36,7 +36,7 @@ def threshold_grad(
     return _threshold_grad(
         *check.pair(("grad", "x"), grad, x),
         check.number("threshold", threshold),
-        as_route(check.operator, implementation),
+        dispatch_options(check.operator, implementation),
     )
 
 
@@ -59,7 +59,7 @@ def threshold(
         check.array("x", x),
         check.number("threshold", threshold),
         check.number("value", value),
-        as_route(check.operator, implementation),
+        dispatch_options(check.operator, implementation),
         check,
     )
 
@@ -70,11 +70,13 @@ def relu(x: ArrayLike, *, implementation: Implementation = None) -> Array:
     >>> relu(jnp.array([-1.0, 0.0, 2.0]))
     Array([0., 0., 2.], dtype=float32)
     """
-    return _threshold(_RELU.array("x", x), _ZERO, _ZERO, as_route("relu", implementation), _RELU)
+    return _threshold(
+        _RELU.array("x", x), _ZERO, _ZERO, dispatch_options("relu", implementation), _RELU
+    )
 
 
 @partial(jax.jit, static_argnums=(2, 3), inline=True)
-def _threshold_grad(grad: Array, x: Array, threshold: Number, route: Route) -> Array:
+def _threshold_grad(grad: Array, x: Array, threshold: Number, dispatch: DispatchOptions) -> Array:
     check = _THRESHOLD_GRAD
     grad, x = check.one_dtype(("grad", "x"), grad, x)
     check.has_dtype("x", x, _DTYPES)
@@ -89,15 +91,17 @@ def _threshold_grad(grad: Array, x: Array, threshold: Number, route: Route) -> A
     limit = _limit(threshold.value, x.dtype)
     if limit is None:
         return jnp.broadcast_arrays(grad, x)[0]
-    return apply(ThresholdGrad(route, limit, Constant.of(np.zeros((), x.dtype))), grad, x)[0]
+    return apply(ThresholdGrad(dispatch, limit, Constant.of(np.zeros((), x.dtype))), grad, x)[0]
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3, 4), inline=True)
-def _threshold(x: Array, threshold: Number, value: Number, route: Route, check: Check) -> Array:
+def _threshold(
+    x: Array, threshold: Number, value: Number, dispatch: DispatchOptions, check: Check
+) -> Array:
     check.has_dtype("x", x, _DTYPES)
     fill = Constant.of(check.exactly("value", value.value, x.dtype))
     limit = _limit(threshold.value, x.dtype)
-    return x if limit is None else apply(Threshold(route, limit, fill), x)[0]
+    return x if limit is None else apply(Threshold(dispatch, limit, fill), x)[0]
 
 
 def _limit(threshold: float, dtype: np.dtype) -> Constant | None:

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ..common.numerics import Extreme
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.scatter import Scatter
 from .arguments import FLOATS, INTEGERS, Check, surely_less
-from .core.derivatives import apply
-from .core.route import Implementation, Route, as_route
-from .kernels.scatter import Scatter
-from .numerics import Extreme
 
 SCATTER_DTYPES = (*FLOATS, np.dtype(bool), *INTEGERS)
 _CHECKS = {mode: Check(f"scatter_nd_{mode}") for mode in ("max", "min")}
@@ -65,13 +65,13 @@ def _scatter(
     check = _CHECKS[mode]
     check.flag("use_locking", use_locking)
     ref, updates = check.pair(("ref", "updates"), ref, updates)
-    route = as_route(check.operator, implementation)
-    return _traced_scatter(ref, check.indices("indices", indices), updates, mode, route)
+    dispatch = dispatch_options(check.operator, implementation)
+    return _traced_scatter(ref, check.indices("indices", indices), updates, mode, dispatch)
 
 
 @partial(jax.jit, static_argnums=(3, 4), inline=True)
 def _traced_scatter(
-    ref: Array, indices: Array, updates: Array, mode: Extreme, route: Route
+    ref: Array, indices: Array, updates: Array, mode: Extreme, dispatch: DispatchOptions
 ) -> Array:
     check = _CHECKS[mode]
     check.has_dtype("ref", ref, SCATTER_DTYPES)
@@ -91,7 +91,7 @@ def _traced_scatter(
     shape = indices.shape[:-1] + ref.shape[depth:]
     check.has_shape("updates", updates, shape, f"which is indices.shape[:-1] + ref.shape[{depth}:]")
     indices = wide_enough(check, "indices", indices, ref.shape[:depth])
-    return apply(Scatter(route, indices.ndim - 1, mode), ref, indices, updates)[0]
+    return apply(Scatter(dispatch, indices.ndim - 1, mode), ref, indices, updates)[0]
 
 
 def wide_enough(check: Check, argument: str, indices: Array, bounds: tuple[int, ...]) -> Array:

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.pooling import MaxPool, MaxPoolGrad, narrowest_index
 from .arguments import INTEGERS
-from .core.derivatives import apply
-from .core.route import Implementation, Route, as_route
-from .kernels.pooling import MaxPool, MaxPoolGrad, narrowest_index
 from .pool_shapes import Pooling, Sizes, parse_pooling
 
 _INDEX_DTYPES = (np.dtype(np.int32), np.dtype(np.int64))
@@ -109,8 +109,8 @@ def pool(
     pooling: Pooling, x: ArrayLike, index_dtype: np.dtype | None, implementation: Implementation
 ) -> list[Array]:
     check = pooling.check
-    route = as_route(check.operator, implementation)
-    return _traced_pool(check.array("x", x), pooling, index_dtype, route)
+    dispatch = dispatch_options(check.operator, implementation)
+    return _traced_pool(check.array("x", x), pooling, index_dtype, dispatch)
 
 
 def pool_with_argmax(
@@ -133,24 +133,24 @@ def pool_grad(
         *check.pair(("x", "grad"), x, grad),
         check.indices("argmax", argmax),
         pooling,
-        as_route(check.operator, implementation),
+        dispatch_options(check.operator, implementation),
     )
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
 def _traced_pool(
-    x: Array, pooling: Pooling, index_dtype: np.dtype | None, route: Route
+    x: Array, pooling: Pooling, index_dtype: np.dtype | None, dispatch: DispatchOptions
 ) -> list[Array]:
     check, windows = pooling.check, pooling.windows(x)
     if index_dtype is not None and index_dtype < narrowest_index(check.operator, pooling.volume(x)):
         raise ValueError(check.error("index_dtype", f"int64 for x of shape {x.shape}", index_dtype))
-    kernel = MaxPool(route, windows, pooling.channels_last, index_dtype)
+    kernel = MaxPool(dispatch, windows, pooling.channels_last, index_dtype)
     return [pooling.from_3d(result) for result in apply(kernel, pooling.to_3d(x))]
 
 
 @partial(jax.jit, static_argnums=(3, 4), inline=True)
 def _traced_pool_grad(
-    x: Array, grad: Array, argmax: Array, pooling: Pooling, route: Route
+    x: Array, grad: Array, argmax: Array, pooling: Pooling, dispatch: DispatchOptions
 ) -> Array:
     check, windows = pooling.check, pooling.windows(x)
     x, grad = check.one_dtype(("x", "grad"), x, grad)
@@ -163,7 +163,7 @@ def _traced_pool_grad(
         if argmax.dtype.itemsize == 8
         else narrowest_index(check.operator, pooling.volume(x))
     )
-    kernel = MaxPoolGrad(route, windows, pooling.channels_last)
+    kernel = MaxPoolGrad(dispatch, windows, pooling.channels_last)
     return pooling.from_3d(
         apply(kernel, pooling.to_3d(grad), pooling.to_3d(argmax.astype(wide)))[0]
     )

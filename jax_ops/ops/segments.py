@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ..common.numerics import Extreme, identity
+from ..core.derivatives import apply
+from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.scatter import Scatter
 from .arguments import INTEGERS, Check, surely_less
-from .core.derivatives import apply
-from .core.route import Implementation, Route, as_route
-from .kernels.scatter import Scatter
-from .numerics import Extreme, identity
 from .scatter import SCATTER_DTYPES, wide_enough
 
 _CHECKS = {mode: Check(f"segment_{mode}") for mode in ("max", "min")}
@@ -70,13 +70,18 @@ def _segment(
         None if fill_value is None else check.scalar_like("fill_value", fill_value, values.dtype),
         check.integer("num_segments", num_segments),
         mode,
-        as_route(check.operator, implementation),
+        dispatch_options(check.operator, implementation),
     )
 
 
 @partial(jax.jit, static_argnums=(3, 4, 5), inline=True)
 def _traced_segment(
-    data: Array, ids: Array, fill: Array | None, segments: int, mode: Extreme, route: Route
+    data: Array,
+    ids: Array,
+    fill: Array | None,
+    segments: int,
+    mode: Extreme,
+    dispatch: DispatchOptions,
 ) -> Array:
     check = _CHECKS[mode]
     check.has_dtype("data", data, SCATTER_DTYPES)
@@ -89,12 +94,12 @@ def _traced_segment(
     shape = check.allocatable("num_segments", (segments, *data.shape[1:]))
     indices = wide_enough(check, "segment_ids", ids, (segments,))[:, None]
     start = jnp.full(shape, identity(mode, data.dtype))
-    (result,) = apply(Scatter(route, 1, mode, ref_is_data=False), start, indices, data)
+    (result,) = apply(Scatter(dispatch, 1, mode, ref_is_data=False), start, indices, data)
     if fill is None:
         return result
 
     _, fill = check.one_dtype(("data", "fill_value"), data, fill)
     check.has_shape("fill_value", fill, (), "a scalar")
     nothing, present = jnp.zeros(segments, np.bool_), jnp.ones_like(ids, np.bool_)
-    (occupied,) = apply(Scatter(route, 1, "max"), nothing, indices, present)
+    (occupied,) = apply(Scatter(dispatch, 1, "max"), nothing, indices, present)
     return jnp.where(jnp.expand_dims(occupied, range(1, data.ndim)), result, fill)

@@ -1,0 +1,1 @@
+"""What the back ends share with the layers above them. It imports nothing of theirs."""
