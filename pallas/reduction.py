@@ -8,7 +8,7 @@ from jax import Array
 
 from ..common import numerics
 from ..common.numerics import Finish, at_every_scale, finished, sum_dtype
-from ..tiling.reduction import LeavesPlan
+from ..tiling.problems.reduction import LeavesPlan
 
 Axes = tuple[int, ...]
 

@@ -1,7 +1,19 @@
-"""The planner: maps a problem and a device profile to tiles. Pure Python, with no JAX."""
+"""The planner: maps a problem and a device profile to tiles. Pure Python, with no JAX.
 
-from .devices import PROFILES
-from .plan import Plan, Problem
+`Problem.plan` is its one entry. Each device's folder has a profile, and a table of how it tiles
+each kind of problem; `common/` has the ways that several share.
+"""
+
+from types import MappingProxyType
+
+from . import ascend, cpu, gpu, tpu
+from .plan import Plan
+from .planner import PLANNERS, Problem
 from .profile import Profile
 
 __all__ = ["PROFILES", "Plan", "Problem", "Profile"]
+
+PROFILES = MappingProxyType(
+    {p.name: p for p in (cpu.CPU, gpu.H100, tpu.TPU_V5E, tpu.TPU_V6E, ascend.ASCEND_950)}
+)
+PLANNERS.update(cpu=cpu.PLANNERS, gpu=gpu.PLANNERS, tpu=tpu.PLANNERS, ascend=ascend.PLANNERS)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 from math import prod
+from typing import Any
 
-from .plan import Plan
+Plan = Any
+"""`Plan` draws itself by calling this module, so this module doesn't import it."""
 
 # Notebooks show an SVG as an image, which can't see the theme: these read on white and on black.
 _INK, _ON_TILE, _HALO = "#767f8b", "#1b1f24", "#e5484d"

@@ -2,20 +2,12 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Protocol
 
-from .profile import Profile, Shape, ceil_div
-
-
-class Problem(Protocol):
-    """The sizes of one kernel call."""
-
-    def plan(self, profile: Profile, strategy: str | None = None) -> "Plan":
-        """Tiles the problem. `strategy` is taken if the problem allows it."""
-        ...
+from .drawing import draw
+from .profile import Shape, ceil_div
 
 
-def share(items: int, takers: int, taker: int) -> range:
+def even_part(items: int, takers: int, taker: int) -> range:
     """One taker's run of the items. The first `items % takers` take one more than the others."""
     each, extra = divmod(items, takers)
     start = taker * each + min(taker, extra)
@@ -23,7 +15,7 @@ def share(items: int, takers: int, taker: int) -> range:
 
 
 def taker_of(items: int, takers: int, item: int) -> int:
-    """The inverse of `share`."""
+    """The inverse of `even_part`."""
     each, extra = divmod(items, takers)
     return item // (each + 1) if item < extra * (each + 1) else (item - extra) // each
 
@@ -83,15 +75,15 @@ class Plan:
 
     @property
     def tasks(self) -> int:
-        """The number of independent pieces of work. `share` deals them out to the cores."""
+        """The number of independent pieces of work. `even_part` deals them out to the cores."""
         return self.tiles
 
     def task_of(self, position: Shape) -> int:
-        """The task that the tile at this place in the grid belongs to."""
+        """The task that the tile at this position in the grid belongs to."""
         return ravel(position, self.grid)
 
     def core_of(self, position: Shape) -> int:
-        """The core that the tile at this place in the grid is dealt to."""
+        """The core that the tile at this position in the grid is dealt to."""
         return taker_of(self.tasks, self.cores, self.task_of(position))
 
     def __str__(self) -> str:
@@ -102,19 +94,4 @@ class Plan:
         )
 
     def _repr_svg_(self) -> str:
-        from .drawing import draw  # Which imports this module.
-
         return draw(self)
-
-
-def idle_plan(profile: Profile, strategy: str = "empty") -> Plan:
-    """The plan of a call with nothing to read, for which no kernel runs."""
-    return Plan(
-        device=profile.name,
-        strategy=strategy,
-        axes=("element",),
-        shape=(0,),
-        tile=(1,),
-        cores=0,
-        scratch_bytes=0,
-    )

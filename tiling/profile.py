@@ -37,7 +37,7 @@ class Profile:
     strategies: frozenset[str]
     """The strategies that those kernels implement."""
     shortcuts: bool = False
-    """Whether they include the optional ones: unpooling, `norm_grad` and `share_ties`."""
+    """Accepted, but without effect: each back end's table says which fused kernels it has."""
 
     cores: int
     bytes_per_core: int
@@ -71,7 +71,7 @@ class Profile:
     scalar_bytes: int = 0
     """Fast memory for single values, where that is apart from the scratch."""
     channels_on_lanes: bool = False
-    """Whether pooling vectorises over channels only, so that channels-first is transposed."""
+    """Accepted, but without effect: a TPU's planner always puts the channels on the lanes."""
 
     def __post_init__(self) -> None:
         for field in ("cores", "bytes_per_core", "tiles_per_core", "scratch_bytes", "alignment"):
@@ -80,10 +80,18 @@ class Profile:
         if self.threads not in _THREAD_COUNTS:
             raise ValueError(f"Profile: threads must be in {_THREAD_COUNTS}, got {self.threads}")
 
+    @property
+    def kind(self) -> str:
+        """Whose planners tile for it. With no back end, those of the device that it resembles."""
+        if self.backend:
+            return "cpu" if self.backend == "native" else self.backend
+        traits = {"tpu": self.block, "gpu": self.chain, "cpu": "rows" in self.strategies}
+        return next((kind for kind, trait in traits.items() if trait), "ascend")
+
     def cores_for(self, traffic: int) -> int:
         """How many cores are worth using to move `traffic` bytes."""
-        shares = traffic // self.bytes_per_core
-        return min(self.cores, shares) if shares >= self.least_shares else 1
+        worthwhile = traffic // self.bytes_per_core
+        return min(self.cores, worthwhile) if worthwhile >= self.least_shares else 1
 
     def tiles_for(self, cores: int) -> int:
         """How many tiles keep `cores` cores evenly busy."""

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from math import lcm, prod
+from typing import Any
 
 from .plan import count_tiles
 from .profile import Profile, Shape, ceil_div, power_of_two_from, round_up
@@ -26,7 +27,7 @@ class Tiler:
         periods: Shape | None = None,
         least_elements: int = 0,
     ) -> None:
-        self.shape, self.profile, self.cost = shape, profile, cost
+        self.shape, self.profile, self.cost, self.cores = shape, profile, cost, cores
         self.multiples = profile.multiples(len(shape), itemsize)
         if periods:
             self.multiples = tuple(map(lcm, self.multiples, periods))
@@ -47,6 +48,16 @@ class Tiler:
     @property
     def fits(self) -> bool:
         return self.scratch_bytes <= self.profile.scratch_bytes
+
+    def plan_fields(self, tasks: int | None = None) -> dict[str, Any]:
+        """Those that every `Plan` has. Unless `tasks` is given, each tile is one."""
+        return {
+            "device": self.profile.name,
+            "shape": self.shape,
+            "tile": self.tile,
+            "cores": min(self.cores, tasks or self.tiles),
+            "scratch_bytes": self.scratch_bytes,
+        }
 
     def grow(self, axes: Iterable[int] | None = None, most_elements: int | None = None) -> bool:
         """Takes `axes` whole, last to first, and splits the first that overflows.

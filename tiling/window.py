@@ -95,14 +95,15 @@ class Window:
     def _trimmed_sparse(self) -> "Window":
         """For taps so far apart that at most one of them lands inside, whatever the output."""
         n, outputs, stride = self.inputs, self.outputs, self.stride
-        reach = (outputs - 1) * stride
-        place = (reach - self.padding) % self.dilation - reach  # Of that tap, for the first output.
-        if not -self.padding <= place < min(n, self.span - self.padding):
-            place = -reach - 1
-        if place <= 0:
-            return Window(n, outputs, 1, stride, -place, 1)
+        travel = (outputs - 1) * stride
+        # Where that tap lies for the first output.
+        position = (travel - self.padding) % self.dilation - travel
+        if not -self.padding <= position < min(n, self.span - self.padding):
+            position = -travel - 1
+        if position <= 0:
+            return Window(n, outputs, 1, stride, -position, 1)
         # Padding can't be negative, so a tap that never lands goes in front.
-        return Window(n, outputs, 2, stride, reach + 1, reach + 1 + place)
+        return Window(n, outputs, 2, stride, travel + 1, travel + 1 + position)
 
 
 UNIT = Window(inputs=1, outputs=1, size=1, stride=1, padding=0, dilation=1)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..tiling.elementwise import ElementwisePlan
+from ..tiling.problems.elementwise import ElementwisePlan
 from .library import call
 
 

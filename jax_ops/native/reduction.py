@@ -6,8 +6,8 @@ import numpy as np
 from jax import Array
 
 from ..common.numerics import Finish
-from ..tiling.elementwise import ElementwisePlan
-from ..tiling.reduction import LeavesPlan, ReductionPlan
+from ..tiling.problems.elementwise import ElementwisePlan
+from ..tiling.problems.reduction import LeavesPlan, ReductionPlan
 from .library import call
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from ..common.numerics import Extreme
-from ..tiling.scatter import ScatterPlan
+from ..tiling.problems.scatter import ScatterPlan
 from .library import call
 
 _STRATEGIES = {"elements": 0, "indices": 0, "gather": 0, "columns": 1, "rows": 2}

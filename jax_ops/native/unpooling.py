@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from ..tiling.unpooling import UnpoolPlan
+from ..tiling.problems.unpooling import UnpoolPlan
 from .library import call
 
 

@@ -9,7 +9,7 @@ from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Kernel, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
-from ..tiling.elementwise import ElementwiseProblem
+from ..tiling.problems.elementwise import ElementwiseProblem
 
 
 @dataclass(frozen=True)

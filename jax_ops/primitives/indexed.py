@@ -15,7 +15,7 @@ from jax import Array, lax
 from ..core.kernel import Arrays, Kernel, Types
 from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, numbered
-from ..tiling.scatter import ScatterProblem
+from ..tiling.problems.scatter import ScatterProblem
 
 
 class AxisLabels(NamedTuple):

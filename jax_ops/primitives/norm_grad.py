@@ -12,7 +12,7 @@ from ..core.kernel import Arrays, Cotangents, Shortcut, Types
 from ..core.primitive import register
 from ..core.sharding import Splits, splitting
 from ..core.signature import Result, Signature
-from ..tiling.elementwise import ElementwiseProblem
+from ..tiling.problems.elementwise import ElementwiseProblem
 
 _LARGE_BYTES = 32 << 20
 """A smaller gradient reuses memory. XLA then writes it as fast, and can fuse it with others."""

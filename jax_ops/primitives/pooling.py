@@ -10,7 +10,7 @@ from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Kernel, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
-from ..tiling.pooling import PoolProblem
+from ..tiling.problems.pooling import PoolProblem
 from ..tiling.window import Window
 
 

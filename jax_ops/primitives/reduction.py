@@ -15,7 +15,7 @@ from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, Signature
 from ..tiling import Problem
-from ..tiling.reduction import LeavesProblem, ReductionProblem
+from ..tiling.problems.reduction import LeavesProblem, ReductionProblem
 from .norm_grad import NormGrad, over, pull_back
 
 

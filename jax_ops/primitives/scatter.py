@@ -12,7 +12,7 @@ from ..core.kernel import Arrays, Cotangents, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes
 from ..core.signature import Signature
-from ..tiling.scatter import ScatterProblem
+from ..tiling.problems.scatter import ScatterProblem
 from .indexed import Indexed
 from .ties import GatherTies, ShareTies
 

@@ -15,7 +15,7 @@ from ..core.kernel import Arrays, Cotangents, Shortcut, Types
 from ..core.primitive import register
 from ..core.sharding import Splits, splitting
 from ..core.signature import Labels, Signature
-from ..tiling.scatter import ScatterProblem
+from ..tiling.problems.scatter import ScatterProblem
 from .indexed import AxisLabels, Indexed
 
 

@@ -13,7 +13,7 @@ from ..core.backends import Backend
 from ..core.kernel import Arrays, Cotangents, Shortcut, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
-from ..tiling.unpooling import UnpoolProblem
+from ..tiling.problems.unpooling import UnpoolProblem
 from .scatter import Scatter
 
 

@@ -6,7 +6,7 @@ from math import prod
 from jax.core import ShapedArray
 
 from ...tiling import Plan
-from ...tiling.pooling import PoolPlan
+from ...tiling.problems.pooling import PoolPlan
 from . import compilers
 from .elementwise import threshold
 from .pooling import pool

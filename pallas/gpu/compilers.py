@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from ...tiling import PROFILES
-from ...tiling.reduction import ReductionProblem
-from ...tiling.scatter import ScatterProblem
+from ...tiling.problems.reduction import ReductionProblem
+from ...tiling.problems.scatter import ScatterProblem
 from .reduction import sum_squares
 from .scatter import scatter
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from ...tiling.elementwise import ElementwisePlan
+from ...tiling.problems.elementwise import ElementwisePlan
 from ..elementwise import thresholded
 from .launch import Execution, launch
 from .program import Buffer, Program, register_dtype

@@ -12,13 +12,12 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from ...common.numerics import sum_dtype
-from ...tiling.gather import merge_whole_axes
-from ...tiling.pooling import PoolPlan, PoolProblem
+from ...tiling.problems.pooling import PoolPlan, PoolProblem
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
 from ...tiling.window import Window
 from .launch import Execution, launch
 from .program import Buffer, Mask, Program, all_of
-from .tile import Index, Tile, quotient, ravel, repeat, share, unravel
+from .tile import Index, Tile, even_part, quotient, ravel, repeat, unravel
 
 Taps = list[tuple[Array, Mask]]
 """The distance of each of a step's taps, and which cells have that tap."""
@@ -54,9 +53,9 @@ def _pool_alone(plan: PoolPlan, program: Program, x: Buffer, *results: Buffer) -
 
 
 def _nominate(plan: PoolPlan, program: Program, x: Buffer, nominees: Buffer) -> None:
-    """Finds the winners among one group's share of the taps."""
+    """Finds the winners among one group's part of the taps."""
     task = _Task(plan, program, x, plan.taps, plan.tap_vector)
-    start, steps = share(task.steps, plan.groups, task.group)
+    start, steps = even_part(task.steps, plan.groups, task.group)
     _, distance = task.search(steps, lambda step: task.taps_at(start + step))
     offsets = task.outputs.offsets() + task.group * prod(plan.shape)
     nominees.store(offsets, distance, task.outputs.inside())
@@ -89,7 +88,7 @@ class _Task:
         self, plan: PoolPlan, program: Program, x: Buffer, side_by_side: int, tap_vector: int
     ) -> None:
         self.x, self.side_by_side, self.tap_vector = x, side_by_side, tap_vector
-        problem = merge_whole_axes(plan.problem)
+        problem = plan.problem
         self.box = tuple(window.most_taps for window in problem.windows)
         unrolls = side_by_side == 1 and self.box[-1] <= _MOST_UNROLLED_TAPS
         self.unrolled = self.box[-1] if unrolls else 1

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from ...common.numerics import sum_dtype
-from ...tiling.pooling import PoolPlan
+from ...tiling.problems.pooling import PoolPlan
 from ...tiling.window import Window
 from .launch import Execution, launch
 from .program import Buffer, Program, all_of

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from ...common.numerics import Finish, finished, pick_scale, sum_dtype
+from ...tiling.problems.reduction import LeavesPlan, ReductionPlan
 from ...tiling.profile import Shape
-from ...tiling.reduction import LeavesPlan, ReductionPlan
 from ..reduction import Axes, add_compensated, combine, leaf_by_leaf, scaled_squares
 from .launch import Execution, launch
 from .program import Buffer, Program, all_of
-from .tile import Tile, repeat, share, unravel
+from .tile import Tile, even_part, repeat, unravel
 
 _DONE = -1
 
@@ -76,7 +76,7 @@ class _Task:
         self.axes = [axis for axis, reduced in enumerate(plan.reduced) if reduced]
         kept_grid = self._only(plan.grid, reduced=False)
         self.group, *self.position = unravel(program.number, (plan.groups, *kept_grid))
-        self.start, self.steps = share(plan.steps, plan.groups, self.group)
+        self.start, self.steps = even_part(plan.steps, plan.groups, self.group)
         self.first = self._tile(0)
         self.outputs = self.first.reduced(self.axes)
 

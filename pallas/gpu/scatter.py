@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from ...common.numerics import Extreme, extreme, sum_dtype
+from ...tiling.problems.scatter import ScatterPlan
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
-from ...tiling.scatter import ScatterPlan
 from ..scatter import flat_rows
 from .launch import Execution, launch
 from .program import Buffer, Mask, Program, all_of, register_dtype

@@ -42,8 +42,8 @@ def ravel(digits: Iterable[Index], sizes: Shape) -> Any:
     return index
 
 
-def share(items: int, takers: int, taker: Index) -> tuple[Index, Index]:
-    """Where one taker's run of the items starts, and its length: the planner's `share`, traced."""
+def even_part(items: int, takers: int, taker: Index) -> tuple[Index, Index]:
+    """The planner's `even_part`, traced: where one taker's run starts, and its length."""
     each, extra = divmod(items, takers)
     if not extra:
         return taker * each, each

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 from jax.experimental import pallas as pl
 
-from ...tiling.elementwise import ElementwisePlan
+from ...tiling.problems.elementwise import ElementwisePlan
 from ...tiling.profile import Shape
 from ..elementwise import thresholded
 from .launch import Execution, Ref, launch

@@ -7,9 +7,9 @@ import numpy as np
 from jax.core import ShapedArray
 
 from ...tiling import Plan
-from ...tiling.devices.tpu import VMEM_BYTES
-from ...tiling.pooling import PoolPlan
-from ...tiling.sweep import SweepPlan
+from ...tiling.problems.pooling import PoolPlan
+from ...tiling.tpu import VMEM_BYTES
+from ...tiling.tpu.scatter import SweepPlan
 from .launch import vmem_limit
 from .vectors import LANES
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import pallas as pl
 
-from ...tiling.pooling import PoolPlan
+from ...tiling.problems.pooling import PoolPlan
 from ...tiling.window import Window
 from .launch import Execution, Ref
 from .loops import Index, fold

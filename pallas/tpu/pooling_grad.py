@@ -14,8 +14,8 @@ from jax import Array
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from ...tiling.pooling import PoolPlan
-from ...tiling.staging import Stage
+from ...tiling.problems.pooling import PoolPlan
+from ...tiling.stage import Stage
 from ...tiling.window import Window
 from .launch import Execution, Ref
 from .loops import Index, fold, for_each

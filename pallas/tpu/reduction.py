@@ -12,8 +12,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from ...common.numerics import Finish, finished, pick_scale, scales
+from ...tiling.problems.reduction import LeavesPlan, ReductionPlan
 from ...tiling.profile import Shape, round_up
-from ...tiling.reduction import LeavesPlan, ReductionPlan, sums_of
+from ...tiling.tpu.streaming import sums_of
 from ..reduction import Axes, add_compensated, leaf_by_leaf, scaled_squares
 from .launch import Execution, Ref, launch
 from .vectors import LANES, SUBLANES, block_shape, in_rows

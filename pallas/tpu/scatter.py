@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from ...common.numerics import Extreme, extreme
-from ...tiling.sweep import SweepPlan
+from ...tiling.tpu.scatter import SweepPlan
 from ..scatter import flat_rows
 from .launch import Execution
 from .sweep import sweep

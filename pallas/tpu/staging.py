@@ -16,9 +16,9 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from ...tiling.pooling import PoolPlan
+from ...tiling.problems.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div, round_up
-from ...tiling.staging import Stage
+from ...tiling.stage import Stage
 from .launch import Execution, Ref, launch
 from .loops import Index, for_each
 from .vectors import wide_dtype

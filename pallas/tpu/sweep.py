@@ -14,7 +14,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from ...tiling.sweep import SweepPlan
+from ...tiling.tpu.scatter import SweepPlan
 from .launch import Execution, Operand, Ref, launch
 from .loops import fold
 from .vectors import wide_dtype, widened

@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from ...tiling.devices.tpu import TPU_V5E
 from ...tiling.profile import Shape, round_up
+from ...tiling.tpu import TPU_V5E
 
 SUBLANES, LANES = TPU_V5E.block
 

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from ...tiling.profile import Shape, ceil_div
-from ...tiling.sweep import SweepPlan
+from ...tiling.tpu.scatter import SweepPlan
 
 
 def list_visits(rows: Array, plan: SweepPlan) -> tuple[Array, Array, Shape | Array]:

@@ -6,10 +6,10 @@ from math import prod
 from hypothesis import strategies as st
 
 from jax_ops.tiling import PROFILES
-from jax_ops.tiling.elementwise import ElementwiseProblem
-from jax_ops.tiling.pooling import PoolProblem
-from jax_ops.tiling.reduction import LeavesProblem, ReductionProblem
-from jax_ops.tiling.scatter import ScatterProblem
+from jax_ops.tiling.problems.elementwise import ElementwiseProblem
+from jax_ops.tiling.problems.pooling import PoolProblem
+from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
+from jax_ops.tiling.problems.scatter import ScatterProblem
 from jax_ops.tiling.window import Window
 
 _ITEMSIZES = st.sampled_from([4, 2, 1, 8])

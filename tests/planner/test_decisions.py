@@ -10,11 +10,11 @@ from hypothesis import given
 
 import jax_ops
 from jax_ops.tiling import PROFILES
-from jax_ops.tiling.elementwise import ElementwiseProblem
-from jax_ops.tiling.pooling import PoolProblem
-from jax_ops.tiling.reduction import ReductionProblem
-from jax_ops.tiling.scatter import ScatterProblem
-from jax_ops.tiling.unpooling import UnpoolProblem
+from jax_ops.tiling.problems.elementwise import ElementwiseProblem
+from jax_ops.tiling.problems.pooling import PoolProblem
+from jax_ops.tiling.problems.reduction import ReductionProblem
+from jax_ops.tiling.problems.scatter import ScatterProblem
+from jax_ops.tiling.problems.unpooling import UnpoolProblem
 
 from . import problems
 
@@ -63,11 +63,11 @@ def test_ascend_gathers(shape, window):
 
 @given(problems.pooling(2**40), problems.profiles())
 def test_pooling_strategies_keep_their_promises(problem, profile):
-    for forced in (None, "planes", "aligned"):
+    for forced in (None, "planes", "aligned", "halo"):
         plan = problem.plan(profile, forced)
         space = list(zip(problem.windows, plan.tile[1:4], plan.grid[1:4], strict=True))
-        if plan.strategy == "planes":
-            assert all(cuts == 1 for _, _, cuts in space)
+        if plan.strategy != "gather":
+            assert (plan.strategy == "planes") == all(cuts == 1 for _, _, cuts in space)
         if plan.strategy == "aligned":
             for window, side, cuts in space:
                 assert window.padding == 0

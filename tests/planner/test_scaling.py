@@ -8,11 +8,11 @@ from math import prod
 import pytest
 
 from jax_ops.tiling import PROFILES
-from jax_ops.tiling.elementwise import ElementwiseProblem
-from jax_ops.tiling.pooling import PoolProblem
-from jax_ops.tiling.reduction import LeavesProblem, ReductionProblem
-from jax_ops.tiling.scatter import ScatterProblem
-from jax_ops.tiling.unpooling import UnpoolProblem
+from jax_ops.tiling.problems.elementwise import ElementwiseProblem
+from jax_ops.tiling.problems.pooling import PoolProblem
+from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
+from jax_ops.tiling.problems.scatter import ScatterProblem
+from jax_ops.tiling.problems.unpooling import UnpoolProblem
 
 from .problems import window
 

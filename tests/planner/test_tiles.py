@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_ops.tiling import PROFILES
-from jax_ops.tiling.elementwise import ElementwiseProblem
-from jax_ops.tiling.plan import share, taker_of
-from jax_ops.tiling.pooling import PoolProblem
-from jax_ops.tiling.reduction import LeavesProblem, ReductionProblem
-from jax_ops.tiling.scatter import ScatterProblem
+from jax_ops.tiling.plan import even_part, taker_of
+from jax_ops.tiling.problems.elementwise import ElementwiseProblem
+from jax_ops.tiling.problems.pooling import PoolProblem
+from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
+from jax_ops.tiling.problems.scatter import ScatterProblem
 from tests.support import examples
 
 from . import problems
@@ -39,7 +39,8 @@ def elements_to_cover(problem, plan):
         case ReductionProblem():
             return prod(problem.shape)
         case LeavesProblem():
-            return sum(prod(leaf.shape) for leaf in problem.leaves)
+            sizes = [prod(leaf.shape) for leaf in problem.leaves]
+            return max(sizes) if plan.strategy == "separate" else sum(sizes)
         case PoolProblem():
             space = prod(w.inputs if problem.backward else w.outputs for w in problem.windows)
             return problem.batch * space * problem.channels
@@ -70,13 +71,15 @@ def test_tiles_cover_fit_and_obey_the_block_rules(family, data):
         assert (count - 1) * side + tail == length
 
     leaves = getattr(problem, "leaves", [problem])
+    if plan.strategy == "separate":
+        leaves = [max(leaves, key=lambda leaf: prod(leaf.shape))]
     itemsize = max(leaf.itemsize for leaf in leaves)
     assert_obeys_block_rules(plan, profile, itemsize)
     if plan.scratch_bytes > profile.scratch_bytes:
         # The TPU stages whole windows. Where one is too large, it must leave the call to XLA.
         assert (profile.backend, type(problem)) == ("tpu", PoolProblem)
         assert plan.tile == problem.plan(replace(profile, scratch_bytes=1)).tile
-    if plan.strategy not in ("rows", "separate"):  # Those hold indices, and the leaves' own tiles.
+    if plan.strategy != "rows":  # Whose scratch holds indices.
         assert plan.scratch_bytes >= prod(plan.tile) * min(itemsize, 4)
     assert 1 <= plan.cores <= min(profile.cores, plan.tasks)
     assert plan.strategy in profile.strategies or getattr(problem, "gathers", False)
@@ -116,7 +119,7 @@ def test_plans_are_frozen_hashable_and_printable(family, data):
 
 @given(st.integers(1, 2**40), st.integers(1, 200))
 def test_the_first_cores_take_one_tile_more(tiles, cores):
-    runs = [share(tiles, cores, core) for core in range(cores)]
+    runs = [even_part(tiles, cores, core) for core in range(cores)]
     assert [len(run) for run in runs] == [
         tiles // cores + (i < tiles % cores) for i in range(cores)
     ]
@@ -126,7 +129,7 @@ def test_the_first_cores_take_one_tile_more(tiles, cores):
 
 
 def test_the_planner_imports_no_other_package():
-    code = "import sys, tiling, tiling.pooling; assert not {'jax', 'numpy'} & set(sys.modules)"
+    code = "import sys, tiling; assert not {'jax', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 

@@ -13,7 +13,7 @@ import jax_ops
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.pallas.tpu.launch import launch
 from jax_ops.tiling import PROFILES
-from jax_ops.tiling.elementwise import ElementwiseProblem
+from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 
 X = np.arange(16 * 128, dtype=np.float32).reshape(16, 128)
 PLAN = ElementwiseProblem((X.shape,), 4).plan(PROFILES["tpu-v5e"])

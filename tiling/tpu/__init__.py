@@ -2,7 +2,16 @@
 
 from dataclasses import replace
 
+from ..common import COMMON
+from ..planner import Planners
+from ..problems.elementwise import ElementwiseProblem
+from ..problems.pooling import PoolProblem
+from ..problems.reduction import ReductionProblem
+from ..problems.scatter import ScatterProblem
 from ..profile import Profile
+from .pooling import plan_pool
+from .scatter import plan_sweep
+from .streaming import plan_elementwise, plan_reduction
 
 VMEM_BYTES = 16 << 20
 """What every TPU gives a kernel. Only a tile that can't be made smaller exceeds `scratch_bytes`."""
@@ -26,3 +35,11 @@ TPU_V5E = Profile(
 )
 
 TPU_V6E = replace(TPU_V5E, name="tpu-v6e", scratch_bytes=8 << 20)
+
+PLANNERS: Planners = {
+    **COMMON,
+    ElementwiseProblem: plan_elementwise,
+    ReductionProblem: plan_reduction,
+    PoolProblem: plan_pool,
+    ScatterProblem: plan_sweep,
+}

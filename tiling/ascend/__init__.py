@@ -1,6 +1,10 @@
 """Huawei's Ascend 950. JAX can't run on it; its plans can be compared with CANN's decisions."""
 
+from ..common import COMMON
+from ..planner import Planners
+from ..problems.scatter import ScatterProblem
 from ..profile import Profile
+from .scatter import plan_scatter
 
 ASCEND_950 = Profile(
     name="ascend950",
@@ -17,3 +21,8 @@ ASCEND_950 = Profile(
     alignment=32,
     burst_bytes=256,
 )
+
+PLANNERS: Planners = {
+    **COMMON,
+    ScatterProblem: plan_scatter,
+}

@@ -1,6 +1,15 @@
 """NVIDIA GPUs. The H100's profile serves them all."""
 
+from ..common import COMMON
+from ..planner import Planners
+from ..problems.elementwise import ElementwiseProblem
+from ..problems.pooling import PoolProblem
+from ..problems.reduction import ReductionProblem
+from ..problems.scatter import ScatterProblem
 from ..profile import Profile
+from .pooling import plan_pool
+from .scatter import plan_scatter
+from .streaming import plan_elementwise, plan_reduction
 
 H100 = Profile(
     name="h100",
@@ -19,3 +28,11 @@ H100 = Profile(
     threads=128,
     compute_capability="9.0",
 )
+
+PLANNERS: Planners = {
+    **COMMON,
+    ElementwiseProblem: plan_elementwise,
+    ReductionProblem: plan_reduction,
+    PoolProblem: plan_pool,
+    ScatterProblem: plan_scatter,
+}

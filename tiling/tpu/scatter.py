@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from .profile import Profile, Shape, ceil_div, round_up
-from .scatter import ScatterPlan, ScatterProblem
-from .tiler import Tiler
+from ..problems.scatter import ScatterPlan, ScatterProblem
+from ..profile import Profile, Shape, ceil_div, round_up
+from ..tiler import Tiler
 
 _WIDE_BYTES = 4
 _UPDATE_COPIES = 5
@@ -13,7 +13,7 @@ _UPDATE_COPIES = 5
 _REF_COPIES = 8
 """At most three arrays like ref, each double-buffered, and two of them widened."""
 _ENTRY_BYTES = 8
-"""Of a visit in their list, and of an update's row number with its place in the order."""
+"""A visit in their list takes this much, and so does an update's row with its number."""
 
 
 @dataclass(frozen=True, kw_only=True)

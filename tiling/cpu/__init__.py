@@ -2,7 +2,14 @@
 
 import os
 
+from ..common import COMMON
+from ..planner import Planners
+from ..problems.pooling import PoolProblem
+from ..problems.scatter import ScatterProblem
+from ..problems.unpooling import UnpoolProblem
 from ..profile import Profile
+from .pooling import plan_pool, plan_unpool
+from .scatter import plan_scatter
 
 
 def _usable_cores() -> int:
@@ -28,3 +35,10 @@ CPU = Profile(
     alignment=64,
     burst_bytes=256 << 10,  # The prefetcher is slow to pick up a new stream.
 )
+
+PLANNERS: Planners = {
+    **COMMON,
+    PoolProblem: plan_pool,
+    UnpoolProblem: plan_unpool,
+    ScatterProblem: plan_scatter,
+}

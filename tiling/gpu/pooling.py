@@ -1,20 +1,14 @@
-"""Plans pooling on a GPU, where each thread fetches what its own cells need."""
+"""Tiles pooling so that each thread fetches what its own cells need."""
 
-from dataclasses import dataclass, replace
 from math import prod
-from typing import TYPE_CHECKING
 
+from ..plan import count_tiles
+from ..problems.pooling import AXES, PoolPlan, PoolProblem
+from ..profile import Profile, Shape, ceil_div, power_of_two_from, power_of_two_up_to
+from ..tiler import Tiler
 from . import threads
-from .plan import count_tiles
-from .profile import Profile, Shape, ceil_div, power_of_two_from, power_of_two_up_to
-from .tiler import Tiler
-from .window import UNIT
 
-if TYPE_CHECKING:
-    from .pooling import PoolProblem
-
-NOMINEE_BYTES = 4
-
+_NOMINEE_BYTES = 4
 _WARP_THREADS = 32
 _SECTOR_BYTES = 32
 _TAPS_TO_SHARE_IF_IDLE = 64
@@ -26,22 +20,16 @@ _POSITION_BYTES = 16
 _MOST_CELL_BYTES = 128
 
 
-@dataclass(frozen=True)
-class Gather:
-    """The fields are those of `PoolPlan`."""
-
-    tiler: Tiler
-    cell: Shape
-    threads: int
-    taps: int = 1
-    tap_vector: int = 1
-    groups: int = 1
+def plan_pool(problem: PoolProblem, profile: Profile, strategy: str | None) -> PoolPlan:
+    cores = profile.cores_for(problem.traffic)
+    if problem.backward:
+        return _plan_backward(problem, profile, cores)
+    return _plan_forward(problem.with_whole_axes_merged(), profile, cores)
 
 
-def plan_forward(problem: "PoolProblem", profile: Profile, cores: int) -> Gather:
-    problem = merge_whole_axes(problem)
+def _plan_forward(problem: PoolProblem, profile: Profile, cores: int) -> PoolPlan:
     shape, itemsize = problem.output_shape, problem.itemsize
-    cell = threads.row_cell(shape, profile, itemsize)
+    cell = threads.row_cell(shape, itemsize)
     taps = prod(window.most_taps for window in problem.windows)
     wanted = _sharers_wanted(problem, profile, cores, cell, taps)
     tap_vector = _tap_vector(problem) if wanted > 1 else 1
@@ -56,7 +44,7 @@ def plan_forward(problem: "PoolProblem", profile: Profile, cores: int) -> Gather
     def cost(tile: Shape) -> int:
         return sharers * count_tiles(tile, cell) * cell_bytes
 
-    least = threads.least_elements(profile, cell, sharers)
+    least = profile.threads * prod(cell) // sharers
     tiler = Tiler(shape, profile, itemsize, cost, cores, cell, least)
     tiler.grow([4], most_elements=least if sharers > 1 else None)
     tiler.grow(range(4))
@@ -64,14 +52,23 @@ def plan_forward(problem: "PoolProblem", profile: Profile, cores: int) -> Gather
     if sharers > 1:
         most_groups = ceil_div(taps, side_by_side) // _LEAST_STEPS
         groups = max(1, min(most_groups, profile.tiles_for(cores) // tiler.tiles))
-    count = threads.count(profile, tiler.tile, cell, sharers)
-    return Gather(tiler, cell, count, side_by_side, tap_vector, groups)
+    plan = PoolPlan(
+        **tiler.plan_fields(tasks=groups * tiler.tiles),
+        strategy="gather",
+        axes=AXES,
+        workspace_bytes=groups * prod(shape) * _NOMINEE_BYTES if groups > 1 else 0,
+        problem=problem,
+        taps=side_by_side,
+        tap_vector=tap_vector,
+        groups=groups,
+    )
+    return threads.dealt_out(plan, profile, cell, sharers)
 
 
-def plan_backward(problem: "PoolProblem", profile: Profile, cores: int) -> Gather:
+def _plan_backward(problem: PoolProblem, profile: Profile, cores: int) -> PoolPlan:
     """A cell is a few rows of one vector, which share the loads from the windows over them."""
     shape, itemsize = problem.input_shape, problem.itemsize
-    cell = [*threads.row_cell(shape, profile, itemsize)]
+    cell = [*threads.row_cell(shape, itemsize)]
     axes = [axis for axis in (3, 2, 1) if problem.windows[axis - 1].dilation == 1]
     if problem.channels == 1 and 3 in axes:
         cell[axes.pop(0)] = threads.vector_width(itemsize, shape[3])
@@ -90,22 +87,14 @@ def plan_backward(problem: "PoolProblem", profile: Profile, cores: int) -> Gathe
         return count_tiles(tile, box) * cell_bytes(prod(box))
 
     box = tuple(cell)
-    tiler = Tiler(shape, profile, itemsize, cost, cores, box, threads.least_elements(profile, box))
+    tiler = threads.tiler(shape, profile, itemsize, cost, cores, box)
     tiler.grow()
-    return Gather(tiler, box, threads.count(profile, tiler.tile, box))
-
-
-def merge_whole_axes(problem: "PoolProblem") -> "PoolProblem":
-    """The last axes that one window covers whole are one run in memory, so they become one."""
-    *outer, row = problem.windows
-    while row.covers_axis and outer and outer[-1].covers_axis:
-        length = row.inputs * outer.pop().inputs
-        row = replace(row, inputs=length, size=length, stride=length)
-    return replace(problem, windows=(*outer, *[UNIT] * (2 - len(outer)), row))
+    plan = PoolPlan(**tiler.plan_fields(), strategy="gather", axes=AXES, problem=problem)
+    return threads.dealt_out(plan, profile, box)
 
 
 def _sharers_wanted(
-    problem: "PoolProblem", profile: Profile, cores: int, cell: Shape, taps: int
+    problem: PoolProblem, profile: Profile, cores: int, cell: Shape, taps: int
 ) -> int:
     """How many threads should share a window, since they would idle or read far apart."""
     wanted, row = 1, problem.windows[-1]
@@ -118,7 +107,7 @@ def _sharers_wanted(
     return wanted
 
 
-def _tap_vector(problem: "PoolProblem") -> int:
+def _tap_vector(problem: PoolProblem) -> int:
     """Neighbouring taps are read as one vector if every window's rows are whole and aligned."""
     row = problem.windows[-1]
     if problem.channels > 1 or row.dilation > 1 or not row.is_always_inside:

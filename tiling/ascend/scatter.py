@@ -1,0 +1,26 @@
+"""Tiles a scatter for many cores, which sort the updates so that no two meet at a row."""
+
+from dataclasses import replace
+
+from ..common.scatter import NARROW_ROW_BYTES, WIDE_ROW_BYTES, by_updates, plan_updates, settled
+from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
+from ..profile import Profile
+
+_MANY_INDICES_PER_CORE = 64
+
+
+def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
+    strategy = settled(problem, profile, forced) or _choose(problem, profile)
+    sorted_bytes = 0 if problem.gathers else problem.count * ENTRY_BYTES
+    return replace(plan_updates(problem, profile, strategy), workspace_bytes=sorted_bytes)
+
+
+def _choose(problem: ScatterProblem, profile: Profile) -> str:
+    row_bytes, count = problem.row_bytes, problem.count
+    if row_bytes < NARROW_ROW_BYTES or "columns" not in profile.strategies:
+        return by_updates(problem)
+    if row_bytes > WIDE_ROW_BYTES and count > _MANY_INDICES_PER_CORE * profile.cores:
+        return "indices"
+    if row_bytes > NARROW_ROW_BYTES * profile.cores or 2 * count < profile.cores:
+        return "columns"
+    return "indices"

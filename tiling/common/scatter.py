@@ -1,0 +1,44 @@
+"""Tiles a scatter's updates."""
+
+from typing import Any
+
+from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
+from ..profile import Profile, Shape, ceil_div
+from ..tiler import Tiler
+
+NARROW_ROW_BYTES = 128
+WIDE_ROW_BYTES = 4096
+
+
+def by_updates(problem: ScatterProblem) -> str:
+    """The name of the strategy in which the cores divide the updates among them."""
+    return "elements" if problem.row_bytes < NARROW_ROW_BYTES else "indices"
+
+
+def settled(problem: ScatterProblem, profile: Profile, forced: str | None) -> str | None:
+    """The strategy, if the planner has no choice."""
+    if problem.gathers:
+        return "gather"
+    possible = profile.strategies & {"elements", "indices", "columns", "rows"}
+    return forced if forced in possible else None
+
+
+def plan_updates(problem: ScatterProblem, profile: Profile, strategy: str) -> ScatterPlan:
+    def cost(tile: Shape) -> int:
+        sizes = (problem.itemsize, problem.result_itemsize)
+        return sum(profile.footprint(tile, n) for n in sizes) + tile[0] * ENTRY_BYTES
+
+    cores, width = profile.cores_for(problem.traffic), problem.width
+    tiler = Tiler((problem.count, width), profile, problem.itemsize, cost, cores)
+    tasks = None
+    if strategy == "columns":
+        tiler.grow([1], most_elements=tiler.tile[0] * ceil_div(width, cores))
+        tiler.grow([0])
+        tasks = ceil_div(width, tiler.tile[1])
+    else:
+        tiler.grow()
+    return plan_of(problem, strategy, **tiler.plan_fields(tasks))
+
+
+def plan_of(problem: ScatterProblem, strategy: str, **fields: Any) -> ScatterPlan:
+    return ScatterPlan(strategy=strategy, axes=("update", "column"), problem=problem, **fields)

@@ -1,0 +1,70 @@
+"""Tiles a scatter so that it needs no atomics: each task owns rows, columns or a copy of ref."""
+
+from dataclasses import replace
+
+from ..common.scatter import NARROW_ROW_BYTES, WIDE_ROW_BYTES, by_updates, plan_updates, settled
+from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
+from ..profile import Profile, ceil_div, power_of_two_up_to, round_up
+
+_TRAFFIC_PER_COPIED_BYTE = 6
+_MOST_CHUNK = 1 << 16
+_MOST_READERS = 4
+_TILES_PER_OWNER = 32
+_COPY_PER_SCRATCH = 8
+_RUN_PER_SCRATCH = 4
+_RUNS_WORTH_BINNING = range(17, 65)
+"""Fewer fit the cache together. With more, a run's updates lie too far apart to read quickly."""
+
+
+def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
+    cores = profile.cores_for(problem.traffic)
+    strategy = settled(problem, profile, forced) or _choose(problem, profile, cores)
+    if strategy == "rows":
+        return _plan_rows(problem, profile, cores)
+    plan = plan_updates(problem, profile, strategy)
+    copies = plan.cores - 1 if strategy in ("elements", "indices") else 0
+    return replace(plan, copies=copies, workspace_bytes=copies * problem.ref_bytes)
+
+
+def _choose(problem: ScatterProblem, profile: Profile, cores: int) -> str:
+    if cores > 1 and problem.row_bytes >= WIDE_ROW_BYTES * cores:
+        return "columns"
+    copies_pay = (cores - 1) * problem.ref_bytes * _TRAFFIC_PER_COPIED_BYTE <= problem.traffic
+    cached = problem.ref_bytes <= _COPY_PER_SCRATCH * profile.scratch_bytes
+    return by_updates(problem) if cores == 1 or (copies_pay and cached) else "rows"
+
+
+def _count_owners(problem: ScatterProblem, profile: Profile, cores: int) -> int:
+    """Binning pays if it turns misses into hits, and is cheap beside updates of wide rows."""
+    runs = problem.ref_bytes // (_RUN_PER_SCRATCH * profile.scratch_bytes)
+    wide = problem.row_bytes >= NARROW_ROW_BYTES
+    if wide and problem.count >= problem.rows and runs in _RUNS_WORTH_BINNING:
+        return round_up(runs, cores)
+    return cores
+
+
+def _plan_rows(problem: ScatterProblem, profile: Profile, cores: int) -> ScatterPlan:
+    owners = _count_owners(problem, profile, cores)
+    # A power of two, so that finding a row's tile is a shift.
+    tile_rows = power_of_two_up_to(problem.rows // (owners * _TILES_PER_OWNER))
+    owners = min(owners, ceil_div(problem.rows, tile_rows))
+    cores = min(cores, owners)
+    chunk = workspace_bytes = 0
+    if owners > _MOST_READERS * problem.batch:
+        chunk = ceil_div(problem.count, profile.tiles_for(cores))
+        chunk = max(1, min(chunk, profile.scratch_bytes // ENTRY_BYTES, _MOST_CHUNK))
+        bin_starts = ceil_div(problem.count, chunk) * (owners + 2) * 4
+        workspace_bytes = problem.count * ENTRY_BYTES + bin_starts
+    return ScatterPlan(
+        device=profile.name,
+        strategy="rows",
+        axes=("row", "column"),
+        shape=(problem.rows, problem.width),
+        tile=(tile_rows, problem.width),
+        cores=cores,
+        scratch_bytes=chunk * ENTRY_BYTES,
+        workspace_bytes=workspace_bytes,
+        problem=problem,
+        owners=owners,
+        chunk=chunk,
+    )

@@ -1,0 +1,105 @@
+"""Max pooling and its gradient."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from ..plan import Plan
+from ..planner import Problem
+from ..profile import Shape
+from ..stage import Stage
+from ..window import UNIT, Window
+
+AXES = ("batch", "depth", "height", "width", "channel")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolPlan(Plan):
+    """Tiles the output, or for the gradient the input, as (batch, D, H, W, channel).
+
+    - "planes": a tile holds whole volumes.
+    - "aligned": windows don't overlap, and the cuts fall between them.
+    - "halo": the cuts fall anywhere, and a tile reads all that reaches it.
+    - "gather": each element fetches what it needs from memory by itself.
+    """
+
+    problem: "PoolProblem"
+    taps: int = 1
+    """On a GPU, how many taps of each window are read side by side."""
+    tap_vector: int = 1
+    """How many of those taps one thread reads, as a vector."""
+    groups: int = 1
+    """On a GPU, how many programs share a tile's taps. A second pass picks among their winners."""
+    stages: tuple[Stage, ...] = ()
+    """On a TPU, what a tile reads along D, H and W."""
+    strip: Shape = ()
+    """On a TPU, the part of a tile that is held in registers at a time."""
+
+    @property
+    def tasks(self) -> int:
+        return self.tiles * self.groups
+
+    def task_of(self, position: Shape) -> int:
+        """The first of the tile's group."""
+        return super().task_of(position) * self.groups
+
+    def result_shape(self, operand_shape: Shape, channels_last: bool) -> Shape:
+        """With the operand's own batch and channel axes, which the plan has merged."""
+        first = len(operand_shape) - 3 - channels_last
+        return (*operand_shape[:first], *self.shape[1:4], *operand_shape[first + 3 :])
+
+    @property
+    def halo(self) -> Shape:
+        """In elements of the input."""
+        overlaps = (0, *(window.overlap for window in self.problem.windows), 0)
+        return tuple(n if cuts > 1 else 0 for n, cuts in zip(overlaps, self.grid, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolProblem(Problem):
+    """Channels-first is the case of one channel, with the real channels counted in the batch."""
+
+    batch: int
+    windows: tuple[Window, ...]
+    channels: int
+    itemsize: int
+    index_itemsize: int
+    """Of argmax; 0 if there is none."""
+    backward: bool
+
+    @property
+    def input_shape(self) -> Shape:
+        return (self.batch, *(window.inputs for window in self.windows), self.channels)
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.batch, *(window.outputs for window in self.windows), self.channels)
+
+    @property
+    def written_shape(self) -> Shape:
+        return self.input_shape if self.backward else self.output_shape
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.batch * self.channels
+
+    @property
+    def traffic(self) -> int:
+        pooled = prod(self.output_shape) * (self.itemsize + self.index_itemsize)
+        return prod(self.input_shape) * self.itemsize + pooled
+
+    @property
+    def windows_are_apart(self) -> bool:
+        return not any(window.padding or window.overlap for window in self.windows)
+
+    def reach(self, tile: Shape) -> Shape:
+        """The box that a tile reads: of the padded input, or for the gradient of the output."""
+        extent = Window.outputs_over if self.backward else Window.inputs_under
+        return (tile[0], *map(extent, self.windows, tile[1:4]), tile[4])
+
+    def with_whole_axes_merged(self) -> "PoolProblem":
+        """The last axes that one window covers whole are one run in memory, so they become one."""
+        *outer, row = self.windows
+        while row.covers_axis and outer and outer[-1].covers_axis:
+            length = row.inputs * outer.pop().inputs
+            row = replace(row, inputs=length, size=length, stride=length)
+        return replace(self, windows=(*outer, *[UNIT] * (2 - len(outer)), row))

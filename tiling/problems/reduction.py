@@ -1,0 +1,100 @@
+"""A sum of squares over some axes of one array, or over the leaves of a tree."""
+
+from dataclasses import dataclass
+from itertools import compress
+from math import prod
+
+from ..plan import Plan, ravel, taker_of
+from ..planner import Problem
+from ..profile import Shape
+from ..view import View
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReductionPlan(Plan):
+    """Tiles the input, whose axes are alternately kept and reduced, but for the last two on a TPU.
+
+    The tiles that add to the same outputs are their *steps*. In a "direct" plan one task takes all
+    the steps. A "grouped" plan shares them among `groups` tasks, which leave partial sums in the
+    workspace for a second pass to add in a fixed order.
+    """
+
+    groups: int
+    order: Shape
+    """The operand's axes, as they lie in memory. Only on a TPU are they out of order."""
+
+    @property
+    def reduced(self) -> tuple[bool, ...]:
+        return tuple(axis == "reduced" for axis in self.axes)
+
+    @property
+    def steps(self) -> int:
+        return prod(self.along_reduced(self.grid))
+
+    @property
+    def tasks(self) -> int:
+        return self.groups * prod(self.along_kept(self.grid))
+
+    def task_of(self, position: Shape) -> int:
+        kept_grid = self.along_kept(self.grid)
+        step = ravel(self.along_reduced(position), self.along_reduced(self.grid))
+        group = taker_of(self.steps, self.groups, step)
+        return group * prod(kept_grid) + ravel(self.along_kept(position), kept_grid)
+
+    def along_reduced(self, sizes: Shape) -> Shape:
+        return tuple(compress(sizes, self.reduced))
+
+    def along_kept(self, sizes: Shape) -> Shape:
+        return tuple(compress(sizes, (not reduced for reduced in self.reduced)))
+
+
+@dataclass(frozen=True)
+class ReductionProblem(Problem):
+    shape: Shape
+    reduced: tuple[bool, ...]
+    itemsize: int
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def view(self) -> View:
+        return View.of(self.shape, self.reduced, True)
+
+    @property
+    def outputs(self) -> int:
+        return prod(n for n, reduced in zip(self.shape, self.reduced, strict=True) if not reduced)
+
+    @property
+    def traffic(self) -> int:
+        return prod(self.shape) * self.itemsize
+
+    @property
+    def _idle(self) -> str:
+        return "zeros" if self.outputs else "empty"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeavesPlan(Plan):
+    """A "joined" plan tiles the leaves as if they lay end to end, though nothing is copied, and
+    each tile leaves a partial sum. A "separate" plan takes the leaves one after another, each by
+    its own plan in `leaves`; its shape, tile and cores are those of the largest.
+    """
+
+    leaves: tuple[Plan, ...] = ()
+
+
+@dataclass(frozen=True)
+class LeavesProblem(Problem):
+    """Several arrays, none empty unless all are, that share their leading kept axes."""
+
+    leaves: tuple[ReductionProblem, ...]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.elements
+
+    @property
+    def elements(self) -> int:
+        return sum(prod(leaf.shape) for leaf in self.leaves)

@@ -1,0 +1,82 @@
+"""A scatter of `count` updates, each of `width` elements, into `rows` rows."""
+
+from dataclasses import dataclass
+
+from ..plan import Plan, taker_of
+from ..planner import Problem
+from ..profile import Shape
+
+ENTRY_BYTES = 8
+"""An update's row and its number, in a sorted list or a bin."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterPlan(Plan):
+    """Tiles the updates as (update, column), or for "rows" the result as (row, column).
+
+    - "elements" and "indices": the cores divide the updates, narrow and wide. Two of them may
+      meet at a row, so a device either sorts the updates first or gives each core a copy of ref.
+    - "columns": the cores divide the columns, and each applies every update.
+    - "rows": each task owns a run of rows. A few owners each pick theirs out of the indices; for
+      more, the updates are first binned by owner.
+    - "gather": nothing is scattered; each update reads its row.
+    """
+
+    problem: "ScatterProblem"
+    owners: int = 0
+    """For "rows": one for each core, or more, so that the rows of each stay in the cache."""
+    chunk: int = 0
+    """How many updates are binned at a time; 0 if none are."""
+    copies: int = 0
+    """Private copies of ref, which are merged at the end."""
+    chain: int = 0
+    """On a GPU, how many sorted updates each thread folds, leaving one for the next pass."""
+
+    @property
+    def tasks(self) -> int:
+        if self.strategy == "columns":
+            return self.grid[1]
+        if self.strategy == "rows":
+            return self.owners
+        return self.copies + 1 if self.copies else self.tiles
+
+    def task_of(self, position: Shape) -> int:
+        if self.strategy == "columns":
+            return position[1]
+        tile = super().task_of(position)
+        return taker_of(self.tiles, self.tasks, tile)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterProblem(Problem):
+    """Batch axes are folded into both `rows` and `count`: an example's updates hit its own rows."""
+
+    rows: int
+    count: int
+    width: int
+    itemsize: int
+    index_bytes: int
+    """Of one index, with all its coordinates."""
+    result_itemsize: int
+    gathers: bool = False
+    """Whether the result has the updates' shape, as their gradient does."""
+    batch: int = 1
+    fresh: bool = False
+    """Whether ref holds only the combiner's identity, so that a kernel need not read it."""
+
+    @property
+    def traffic(self) -> int:
+        """The bytes of the updates and indices. A donated ref costs nothing by its size."""
+        return self.count * (self.width * self.itemsize + self.index_bytes)
+
+    @property
+    def ref_bytes(self) -> int:
+        return self.rows * self.width * self.result_itemsize
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.itemsize
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.rows * self.count * self.width

@@ -1,0 +1,47 @@
+"""Tiles the kernels that read each element once, in the order in which a TPU stores the axes."""
+
+from ..common import elementwise, reduction
+from ..problems.elementwise import ElementwisePlan, ElementwiseProblem
+from ..problems.reduction import ReductionPlan, ReductionProblem
+from ..profile import Profile, Shape
+from ..tiler import Tiler
+from .layout import as_stored
+
+_STAGED_SUM_BYTES = 20
+"""Two results, and half of six running values, which unlike those are not double-buffered."""
+_SPILLED_BYTES = 4
+"""Two values of the tile's size: itself in float32, and its squares."""
+
+
+def plan_elementwise(
+    problem: ElementwiseProblem, profile: Profile, strategy: str | None
+) -> ElementwisePlan:
+    view = as_stored(problem.view, profile, problem.itemsize)
+    return elementwise.plan_elementwise(problem, profile, strategy, view)
+
+
+def plan_reduction(
+    problem: ReductionProblem, profile: Profile, strategy: str | None
+) -> ReductionPlan:
+    view, itemsize = as_stored(problem.view, profile, problem.itemsize), problem.itemsize
+
+    def cost(tile: Shape) -> int:
+        sums = profile.footprint(sums_of(tile, view.kinds), _STAGED_SUM_BYTES)
+        return profile.footprint(tile, itemsize + _SPILLED_BYTES) + sums
+
+    periods = None
+    if view.kinds[-2:] == (False, True):  # `sums_of` puts these rows on the lanes.
+        periods = (*(1 for _ in view.shape[2:]), profile.block[-1], 1)
+    tiler = Tiler(view.shape, profile, itemsize, cost, profile.cores_for(problem.traffic), periods)
+    return reduction.grown(problem, view, tiler, strategy)
+
+
+def sums_of(sizes: Shape, reduced: tuple[bool, ...], summed: int = 1) -> Shape:
+    """The shape in which a TPU holds the sums of a box, with a kept axis on the lanes if it can.
+
+    With `summed=0`, it maps the position of a tile to that of its sums.
+    """
+    *outer, rows, columns = (summed,) * (len(sizes) == 1) + tuple(
+        summed if flag else n for n, flag in zip(sizes, reduced, strict=True)
+    )
+    return (*outer, columns, rows) if reduced[-1] else (*outer, rows, columns)
