@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from .core.choice import Choice, choose, choose_shortcut
+from .core.choice import Choice, choose
 from .core.devices import default_platform, profile_for
-from .core.kernel import Kernel, Shortcut
+from .core.kernel import Kernel
 from .tiling import PROFILES, Profile
 
 _HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch")
@@ -66,18 +66,27 @@ class Explanation(tuple[Choice, ...]):
 def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = None) -> Explanation:
     """Traces `fn(*args)`, runs nothing, and lists its kernel calls, those of gradients included.
 
-    Arguments may be `jax.ShapeDtypeStruct`s. `device` is a `jax_ops.tiling.Profile` or the name of
-    one: "cpu", "h100", "tpu-v5e", "tpu-v6e" or "ascend950". It defaults to the present device. A
-    call in a loop is listed once. One whose result is unused is listed, though it will not run.
+    A call in a loop is listed once. One whose result is unused is listed, though it will not run.
 
     Operands are taken as unsharded. Where the compiler shards a program over several devices (Auto
     axes), XLA runs in place of the kernels listed here, and a named implementation raises. To keep
     the kernels, use a mesh with Explicit axes or call the operators inside `jax.shard_map`.
 
-    >>> x = jax.ShapeDtypeStruct((8192, 4096), jnp.float32)
-    >>> (entry,) = explain(lambda x: euclidean_norm(x, axis=0), x, device="tpu-v5e")
-    >>> entry.operator, entry.implementation, entry.plan.strategy
-    ('euclidean_norm', 'pallas', 'direct')
+    Args:
+        fn: A function that calls operators of jax-ops.
+        *args: Its arguments. Arrays may be given as `jax.ShapeDtypeStruct`s.
+        device: A `jax_ops.tiling.Profile`, or the name of one: "cpu", "h100", "tpu-v5e", "tpu-v6e"
+            or "ascend950". By default, the present device.
+
+    Returns:
+        A sequence that prints as a table. Each entry has an `operator`, the `implementation` that
+        runs, the `reason` for a fallback to XLA, and the `plan` of its tiles.
+
+    Examples:
+        >>> x = jax.ShapeDtypeStruct((8192, 4096), jnp.float32)
+        >>> (entry,) = explain(lambda x: euclidean_norm(x, axis=0), x, device="tpu-v5e")
+        >>> entry.operator, entry.implementation, entry.plan.strategy
+        ('euclidean_norm', 'pallas', 'direct')
     """
     if not callable(fn):
         raise TypeError(
@@ -99,14 +108,12 @@ def _choices(jaxpr: Jaxpr, device: Profile | str) -> Iterator[Choice]:
     for equation in jaxpr.eqns:
         kernel = equation.params.get("kernel")
         types: Any = [variable.aval for variable in equation.invars]
-        if isinstance(kernel, Shortcut):
-            if choice := choose_shortcut(kernel, types, device):
-                yield choice
-            else:
+        if isinstance(kernel, Kernel):
+            if not (choice := choose(kernel, types, device)):
                 arrays = (jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types)
                 yield from _choices(jax.make_jaxpr(kernel.decompose)(*arrays).jaxpr, device)
-        elif isinstance(kernel, Kernel) and kernel.problem(types):
-            yield choose(kernel, types, device)
+            elif kernel.problem(types):
+                yield choice
         for inner in jaxprs_in_params(equation.params):
             yield from _choices(inner, device)
 

@@ -3,8 +3,7 @@
 
 #include "runtime/memory.h"
 #include "scatter/indices.h"
-#include "simd/floats.h"
-#include "simd/order.h"
+#include "simd/combiners.h"
 
 namespace jax_ops {
 
@@ -15,24 +14,23 @@ namespace jax_ops {
 // One that writes ref's shape can also work on a private copy of it, which starts as `kStart` and
 // is merged in the end.
 
-template <class T, bool kIsMax>
-struct Extreme {
-  using Out = T;
-  static constexpr T kStart = kIsMax ? lowest<T>() : highest<T>();
+template <class T, class Combiner>
+struct Combine {
+  using Out = typename Combiner::Accumulator;
+  static constexpr Out kStart = Combiner::kIdentity;
 
-  T* out;
+  Out* out;
   const T* updates;
 
   template <class V>
-  JAX_OPS_INLINE static V merged(V old, V update) {
-    V better = (kIsMax ? less<T>(old, update) : less<T>(update, old)) ? update : old;
-    return is_nan<T>(update) ? update : better;
+  JAX_OPS_INLINE static V merged(V held, V update) {
+    return Combiner::step(held, update);
   }
   template <int n>
   JAX_OPS_INLINE auto next(int64_t at, int64_t from) const {
-    return merged(load<n>(out + at), load<n>(updates + from));
+    return merged(load<n>(out + at), load_as<Out, n>(updates + from));
   }
-  JAX_OPS_INLINE T* target(int64_t at, int64_t) const { return out + at; }
+  JAX_OPS_INLINE Out* target(int64_t at, int64_t) const { return out + at; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(out + at); }
 };
 

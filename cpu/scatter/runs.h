@@ -17,8 +17,8 @@ inline bool is_one_run(const Hits& hits) {
 }
 
 // Such a run lies end to end, so whole vectors can fold it into a few rows, whatever their width.
-template <class T, bool kIsMax>
-void apply_folding_runs(Extreme<T, kIsMax> rule, Hits& hits, int64_t width, Range columns) {
+template <class T, class Combiner>
+void apply_folding_runs(Combine<T, Combiner> rule, Hits& hits, int64_t width, Range columns) {
   constexpr int kFoldedRows = 16, kMostWidth = 256 / sizeof(T);
   alignas(kVectorBytes) T folded[kFoldedRows * kMostWidth];
   if (width <= kMostWidth && columns.size() == width && is_one_run(hits)) {

@@ -1,4 +1,4 @@
-// Scatter max and min, and the kernels of their gradient. `tiling.scatter.ScatterPlan`
+// Scatter max and min, and the kernels of their gradient. `ScatterPlan` in tiling/
 // describes the strategies. None needs atomics, and all give the same bits on every run.
 #include <optional>
 
@@ -155,13 +155,14 @@ void scatter(const Call& call) {
   bool fresh = call.operands.size() == 2;  // With no ref.
   Scatter s(call, fresh ? 2 : 3);
   const Array& out = call.results[0];
-  require(out.dtype == call.operands.back().dtype, "the buffers differ in dtype");
   require(fresh || out.data == call.operands[0].data, "the result must be ref's buffer");
-  bool is_max = call.integer("is_max");
-  Steps steps = Numbers::dispatch(out.dtype, [&]<class T>(T) {
-    const T* updates = call.operands.back().as<T>();
-    return is_max ? steps_of(Extreme<T, true>{nullptr, updates}, s.width, apply_folding_runs)
-                  : steps_of(Extreme<T, false>{nullptr, updates}, s.width, apply_folding_runs);
+  const Array& updates = call.operands.back();
+  Steps steps = Numbers::dispatch(updates.dtype, [&]<class T>(T) {
+    return with_combiner<T>(call.integer("combiner"), [&]<class Combiner>(Combiner) {
+      using Rule = Combine<T, Combiner>;
+      require(out.dtype == kDType<typename Rule::Out>, "the buffers differ in dtype");
+      return steps_of(Rule{nullptr, updates.as<T>()}, s.width, apply_folding_runs);
+    });
   });
   run(call, s, steps, fresh);
 }
@@ -172,7 +173,7 @@ void count_ties(const Call& call) {
   run(call, s, counting_steps(call, s.width), /*fresh=*/true);
 }
 
-// Of (cotangent, [ref], result, indices, updates). The shares take the place of the counts.
+// The operands are (cotangent, [ref], result, indices, updates). Shares overwrite the counts.
 void share_ties(const Call& call) {
   bool with_ref = call.operands.size() == 5;
   Scatter s(call, with_ref ? 5 : 4);

@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-Extreme = Literal["max", "min"]
 Finish = Literal["half", "root", "sums"]
 """What becomes of a sum of squares: half of it, its root, or the pair (sum, scale)."""
 
@@ -15,24 +14,6 @@ Finish = Literal["half", "root", "sums"]
 def sum_dtype(*dtypes: DTypeLike) -> np.dtype:
     """The dtype in which values are summed and compared: float32, unless one is float64."""
     return np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
-
-
-def extreme(mode: Extreme, a: Array, b: Array) -> Array:
-    """The larger or smaller of two values, or NaN if either is. A max instruction may drop NaN."""
-    if a.dtype == np.bool_:
-        return a | b if mode == "max" else a & b
-    return jnp.where((b > a if mode == "max" else b < a) | (b != b), b, a)
-
-
-def identity(mode: Extreme, dtype: DTypeLike) -> np.ndarray:
-    """The value that loses to every other."""
-    dtype = np.dtype(dtype)
-    if dtype == np.bool_:
-        return np.array(mode == "min")
-    if jnp.issubdtype(dtype, jnp.floating):
-        return np.array(-np.inf if mode == "max" else np.inf, dtype)
-    bounds = jnp.iinfo(dtype)
-    return np.array(bounds.min if mode == "max" else bounds.max, dtype)
 
 
 # A sum of squares is held as (sum, scale), where sum = Σ (x · scale)², and the scale is the one of

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import jax
 
-from ..tiling import PROFILES, Plan, Profile
+from ..common.backend import Name
+from ..tiling import Plan, Profile
 from . import backends
-from .dispatch import Name
-from .kernel import Kernel, Shortcut, Types
+from .kernel import Kernel, Types
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,24 @@ class Choice:
     """None where XLA does the tiling."""
     backend: str = "xla"
     compiler: str | None = None
-    """On a GPU, "mosaic" or "triton"."""
+    """Which of the back end's compilers takes the kernel, if it has several."""
+
+    @property
+    def runs_kernel(self) -> bool:
+        """False for XLA, and for a call with nothing to read, which XLA folds to a constant."""
+        return self.backend != "xla" and bool(self.plan and self.plan.tiles)
 
 
 def choose(
     kernel: Kernel, types: Types, device: Profile | str, partitioned: bool = False
-) -> Choice:
-    """`device` is a profile, or the reason why the device has none."""
+) -> Choice | None:
+    """`device` is a profile, or the reason why the device has none.
+
+    None means that the kernel is decomposed. Its parts then make their own choices and errors.
+    """
     choice = _choose(kernel, types, device, partitioned)
+    if kernel.is_fused and not choice.runs_kernel:
+        return None
     if (named := kernel.dispatch.implementation) and choice.reason:
         raise NotImplementedError(
             f"{kernel.name}: implementation={named!r} can't serve this call: {choice.reason}"
@@ -37,56 +47,42 @@ def choose(
     return choice
 
 
-def choose_shortcut(
-    kernel: Shortcut, types: Types, device: Profile | str, partitioned: bool = False
-) -> Choice | None:
-    """None for the long way, whose kernels make their own choices and raise their own errors."""
-    profile = kernel.dispatch.profile or device
-    if (
-        isinstance(profile, str)
-        or not profile.shortcuts
-        or kernel.dispatch.implementation == "pallas"
-    ):
-        return None
-    choice = _choose(kernel, types, device, partitioned)
-    return choice if choice.backend != "xla" and choice.plan and choice.plan.tiles else None
-
-
 def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bool) -> Choice:
-    named = kernel.dispatch.implementation
-    problem = kernel.problem(types)
-    if named == "xla" or problem is None:
-        return Choice(kernel.name, "xla", None, None)
-
-    def fall_back(reason: str, plan: Plan | None = None) -> Choice:
+    def on_xla(reason: str | None, plan: Plan | None = None) -> Choice:
         return Choice(kernel.name, "xla", reason, plan)
 
+    named, problem = kernel.dispatch.implementation, kernel.problem(types)
+    if named == "xla" or problem is None:
+        return on_xla(None)
     profile = kernel.dispatch.profile or device
     if isinstance(profile, str):
-        return fall_back(profile)
-    if named == "pallas" and profile.backend == "native":
-        profile = PROFILES["h100"]
+        return on_xla(profile)
     if named == "native" and profile.backend != "native":
-        return fall_back(f"the native kernels run on CPU only, not on {profile.name}")
+        return on_xla(f"the native kernels run on CPU only, not on {profile.name}")
     if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
-        return fall_back("a kernel can't be planned for symbolic shapes")
+        return on_xla("a kernel can't be planned for symbolic shapes")
+    if profile.backend is None:
+        plan = None if kernel.is_fused else problem.plan(profile, kernel.dispatch.strategy)
+        return on_xla(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
+    if named == "pallas":
+        profile = backends.load(profile.backend).pallas_stand_in or profile
+    assert profile.backend
 
+    backend = backends.load(profile.backend)
+    if not (entry := backend.kernels.get(kernel.key)):
+        return on_xla(f"the {profile.backend} back end has no kernel for {kernel.name}")
     plan = problem.plan(profile, kernel.dispatch.strategy)
     if partitioned and plan.tiles:
-        return fall_back(
+        return on_xla(
             "the compiler shards the program over several devices (Auto axes);"
             " use Explicit axes or jax.shard_map to run a kernel on each shard"
         )
-    if profile.backend is None:
-        return fall_back(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
     compiler = None
-    if profile.backend == "gpu" and (isinstance(device, str) or device.backend == "gpu"):
-        compilers = backends.load("gpu").compilers
-        compiler, reason = compilers.choose(profile.compute_capability, kernel.dispatch.compiler)
+    interpreted = isinstance(device, Profile) and device.backend != profile.backend
+    if backend.compiler and not interpreted:
+        compiler, obstacle = backend.compiler(profile, kernel.dispatch.compiler)
         if not compiler:
-            return fall_back(reason)
-    arrays = [*types, *kernel.signature(types).results]
-    if reason := backends.load(profile.backend).refusal(plan, arrays):
-        return fall_back(reason)
-    implementation: Name = "native" if profile.backend == "native" else "pallas"
-    return Choice(kernel.name, implementation, None, plan, profile.backend, compiler)
+            return on_xla(obstacle)
+    if reason := entry.refusal(plan, [*types, *kernel.signature(types).results]):
+        return on_xla(reason)
+    return Choice(kernel.name, backend.implementation, None, plan, profile.backend, compiler)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
-from .kernel import Arrays, Cotangents, Kernel, Shortcut
+from .kernel import Arrays, Cotangents, Kernel
 from .sharding import made_to_agree
 
 
@@ -20,34 +20,36 @@ def apply(kernel: Kernel, *operands: Array) -> Arrays:
     @jax.custom_jvp
     def operator(*operands: Array) -> Arrays:
         # JAX can't transpose a `custom_vjp`, so a linear kernel meets it only when differentiated.
-        return (kernel.bind if kernel.linear else _with_vjp(kernel, operands))(*operands)
+        return (kernel.bind if kernel.linear_in else _with_vjp(kernel, operands))(*operands)
 
     operator.defjvp(partial(_push_forward, kernel, SymbolicZero), symbolic_zeros=True)
     return operator(*made_to_agree(kernel.signature, operands))
 
 
 def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tuple[Arrays, Any]:
-    if not kernel.linear:
+    if not kernel.linear_in:
         return _push_forward(kernel, ad.Zero, primals, tangents)
-    results = kernel.bind(*primals)
-    moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
-    if isinstance(kernel, Shortcut) and not kernel.flat and moving.keys() - {0}:
+    results, moving = kernel.bind(*primals), _moving(ad.Zero, tangents)
+    if moving.keys() - kernel.linear_in and not kernel.flat_in_residuals:
 
-        def decompose(moved: dict[int, Array]) -> Arrays:
+        def decomposed(moved: dict[int, Array]) -> Arrays:
             return kernel.decompose(*(moved.get(i, primal) for i, primal in enumerate(primals)))
 
-        return results, jax.jvp(decompose, ({i: primals[i] for i in moving},), (moving,))[1]
-    if 0 not in moving:
+        return results, jax.jvp(decomposed, ({i: primals[i] for i in moving},), (moving,))[1]
+    if not moving.keys() & kernel.linear_in:
         return results, _zero_tangents(ad.Zero, results)
-    return results, kernel.bind(tangents[0], *primals[1:])
+    operands = [*primals]
+    for i in kernel.linear_in:
+        operands[i] = moving[i] if i in moving else jnp.zeros_like(primals[i])
+    return results, kernel.bind(*operands)
 
 
-def transpose_rule(
-    cotangents: Sequence[Any], first: Any, *rest: Array, kernel: Kernel
-) -> Cotangents:
+def transpose_rule(cotangents: Sequence[Any], *operands: Any, kernel: Kernel) -> Cotangents:
     if isinstance(cotangents[0], ad.Zero):
-        return [None] * (1 + len(rest))
-    return kernel.backward([first.aval, *map(jax.typeof, rest)], rest, cotangents)
+        return [None] * len(operands)
+    types = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in operands]
+    pulled = kernel.backward(types, kernel.residuals_among(operands), cotangents)
+    return [c if ad.is_undefined_primal(x) else None for c, x in zip(pulled, operands, strict=True)]
 
 
 def _with_vjp(kernel: Kernel, operands: Arrays) -> Callable[..., Arrays]:
@@ -66,7 +68,7 @@ def _push_forward(
     kernel: Kernel, zero: Any, primals: Arrays, tangents: Sequence[Any]
 ) -> tuple[Arrays, Any]:
     """Transposes the pullback. Reverse mode transposes it again, and gets `backward`'s kernels."""
-    moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, zero) and _is_float(t)}
+    moving = _moving(zero, tangents)
     operator = _with_vjp(kernel, primals)
 
     def float_results(moved: dict[int, Array]) -> tuple[dict[int, Array], Arrays]:
@@ -78,6 +80,10 @@ def _push_forward(
     )
     (pushed,) = jax.linear_transpose(pullback, floats)((moving,))
     return results, [pushed.get(i, z) for i, z in enumerate(_zero_tangents(zero, results))]
+
+
+def _moving(zero: Any, tangents: Sequence[Any]) -> dict[int, Array]:
+    return {i: t for i, t in enumerate(tangents) if not isinstance(t, zero) and _is_float(t)}
 
 
 def _zero_tangents(zero: Any, results: Arrays) -> list[Any]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ..common.backend import Name
 from ..tiling import Profile
 
-Name = Literal["pallas", "native", "xla"]
 Implementation = Name | None
 
 

@@ -1,23 +1,24 @@
 """The description of a kernel, from which every JAX transformation of it is derived."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
 from ..tiling import Problem
-from .backends import Backend
 from .dispatch import DispatchOptions
-from .sharding import Splits, made_to_agree
+from .sharding import MeshAxes, Splits, made_to_agree
 from .signature import Signature
 
 Arrays = Sequence[Array]
 Types = Sequence[ShapedArray]
 Cotangents = Sequence[Array | None]
+Run = Callable[..., Any]
+"""A back end's function for a kernel, with its plan filled in."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,15 @@ class Kernel(ABC):
     dispatch: DispatchOptions
 
     primitive: ClassVar[Primitive]
+    key: ClassVar[str]
+    """Its row in the back ends' tables."""
     elementwise: ClassVar[bool] = False
     """Whether any axis can be a batch axis, and one of length 1 stands for any length."""
-    linear: ClassVar[bool] = False
-    """Whether it is linear in its first operand. The others are then its residuals."""
+    linear_in: ClassVar[tuple[int, ...]] = ()
+    """The operands that it is jointly linear in, if any. The others are then its residuals."""
+    flat_in_residuals: ClassVar[bool] = False
+    """Whether a linear kernel's derivative in its residuals is zero. If it isn't, that of
+    `decompose` is taken."""
 
     @property
     @abstractmethod
@@ -45,40 +51,43 @@ class Kernel(ABC):
     def signature(self, types: Types) -> Signature:
         """The results, and how their axes correspond to the operands'."""
 
+    @abstractmethod
     def problem(self, types: Types) -> Problem | None:
         """What to plan; None for a step of differentiation that is left to XLA."""
-        return None
 
     @abstractmethod
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        """Calls the back end's function for this kernel."""
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        """Calls the back end's function with the operands and attributes."""
+
+    @abstractmethod
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        """The cotangent of each operand, whose types are `types`. None stands for zero."""
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         """The results, and the residuals that `backward` needs."""
-        return self.bind(*operands), operands[1:] if self.linear else operands
+        return self.bind(*operands), self.residuals_among(operands)
 
-    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        """The cotangent of each operand, whose types are `types`. None stands for zero."""
-        return [None] * len(types)
+    def decompose(self, *operands: Array) -> Arrays:
+        """A *fused* kernel's work in other kernels and plain JAX, for back ends that lack it."""
+        raise NotImplementedError(f"{self.name} has no decomposition")
 
-    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
-        """One device's share of the results, given the mesh axes that split each label."""
+    def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
+        """One device's results, given the mesh axes that split each label.
+
+        They are partial if there are `combined` axes, which split labels that no result has.
+        """
         return self.bind(*shards)
+
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        """Makes whole results of the partial ones from `local`."""
+        raise NotImplementedError(f"{self.name} can't combine shards over the mesh axes {combined}")
+
+    @property
+    def is_fused(self) -> bool:
+        return type(self).decompose is not Kernel.decompose
+
+    def residuals_among(self, operands: Arrays) -> Arrays:
+        return [operand for i, operand in enumerate(operands) if i not in self.linear_in]
 
     def bind(self, *operands: Array) -> Arrays:
         return self.primitive.bind(*made_to_agree(self.signature, operands), kernel=self)
-
-
-@dataclass(frozen=True)
-class Shortcut(Kernel):
-    """A kernel that a back end may lack, since other kernels and plain JAX can do its work."""
-
-    flat: ClassVar[bool] = True
-    """Whether its derivative in the residuals is zero. If not, that of `decompose` is taken."""
-
-    @abstractmethod
-    def decompose(self, *operands: Array) -> Arrays:
-        """The definition, which runs wherever `choice.choose_shortcut` finds no kernel."""
-
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return self.decompose(*operands)

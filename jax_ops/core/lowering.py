@@ -1,6 +1,7 @@
 """Lowers a kernel's primitive for one platform: chooses, plans, and traces the back end."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 from jax.core import ShapedArray
@@ -9,10 +10,10 @@ from jax.sharding import ManualAxisType
 
 from ..native.library import warn_if_cause_of
 from ..tiling import Profile
-from .backends import Backend
-from .choice import Choice, choose, choose_shortcut
+from . import backends
+from .choice import Choice, choose
 from .devices import profile_for
-from .kernel import Arrays, Kernel, Shortcut, Types
+from .kernel import Arrays, Kernel, Run, Types
 from .sharding import can_map, left_to_compiler, on_each_shard
 
 
@@ -30,36 +31,32 @@ def _implement(
 ) -> Callable[..., Arrays]:
     types = cast(Types, context.avals_in)
     if can_map(types):
-        return on_each_shard(kernel.on_shard, kernel.signature(types), types)
+        return on_each_shard(kernel.local, kernel.combine, kernel.signature(types), types)
     results, module = cast(Types, context.avals_out), context.module_context
     device = profile_for(platform, module.backend)
     partitioned = _compiler_partitions(module.axis_context)
-    if not isinstance(kernel, Shortcut):
-        choice = choose(kernel, types, device, partitioned)
-    elif shortcut := choose_shortcut(kernel, types, device, partitioned):
-        choice = shortcut
-    else:
+    choice = choose(kernel, types, device, partitioned)
+    warn_if_cause_of(choice.reason if choice else None)
+    by_default = not kernel.dispatch.implementation
+    if choice and by_default and module.lowering_parameters.for_export:
+        choice = choice if _is_safe_to_export(choice, device) else None
+    if choice and choice.runs_kernel:
+        run = _kernel_function(kernel, choice, interpret=platform == "cpu")
+    elif kernel.is_fused:
         return left_to_compiler(lambda *operands: list(kernel.decompose(*operands)), results)
-    warn_if_cause_of(choice.reason)
-    exported = module.lowering_parameters.for_export
-    if exported and not kernel.dispatch.implementation and not _is_safe_to_export(choice, device):
-        choice = Choice(kernel.name, "xla", None, None)
-    backend = _backend(
-        choice, partitioned, interpret=platform == "cpu", checked=kernel.dispatch.checked
-    )
-    return left_to_compiler(lambda *operands: list(kernel.compute(backend, operands)), results)
+    else:
+        entry = backends.load("xla").kernels[kernel.key]
+        run = entry.run_partitioned if partitioned and entry.run_partitioned else entry.run
+    return left_to_compiler(lambda *operands: list(kernel.compute(run, operands)), results)
 
 
-def _backend(choice: Choice, partitioned: bool, *, interpret: bool, checked: bool) -> Backend:
-    if choice.backend == "xla" or not (choice.plan and choice.plan.tiles):
-        # With nothing to read, the definition folds to a constant.
-        return Backend("xla", partitioned=partitioned)
-    if choice.backend == "native":
-        return Backend("native", plan=choice.plan)
-    execution = choice.compiler or "compiled"
+def _kernel_function(kernel: Kernel, choice: Choice, interpret: bool) -> Run:
+    run = partial(backends.load(choice.backend).kernels[kernel.key].run, plan=choice.plan)
+    if choice.implementation != "pallas":
+        return run
     if interpret:
-        execution = "checked" if checked else "interpreted"
-    return Backend(choice.backend, plan=choice.plan, execution=execution)
+        return partial(run, execution="checked" if kernel.dispatch.checked else "interpreted")
+    return partial(run, execution=choice.compiler or "compiled")
 
 
 def _is_safe_to_export(choice: Choice, device: Profile | str) -> bool:

@@ -25,7 +25,7 @@ def register(kernel_class: KernelClass) -> KernelClass:
     primitive.def_abstract_eval(_result_types)
     batching.fancy_primitive_batchers[primitive] = _batch
     ad.primitive_jvps[primitive] = derivatives.jvp_rule
-    if kernel_class.linear:
+    if kernel_class.linear_in:
         ad.primitive_transposes[primitive] = derivatives.transpose_rule
     mlir.register_lowering(primitive, partial(lowering.lower, "target"))
     for platform in ("cpu", "cuda", "tpu"):

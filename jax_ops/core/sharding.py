@@ -94,14 +94,21 @@ def can_map(types: Sequence[ShapedArray]) -> bool:
 
 
 def on_each_shard(
-    function: Callable[[Splits, Sequence[Array]], Sequence[Array]],
+    local: Callable[[Splits, Sequence[Array], MeshAxes], Sequence[Array]],
+    combine: Callable[[Sequence[Array], Sequence[Array], MeshAxes], Sequence[Array]],
     signature: Signature,
     types: Sequence[ShapedArray],
 ) -> Callable[..., Sequence[Array]]:
-    """Maps `function` over every mesh axis that isn't manual yet."""
+    """Maps a kernel's `local` and `combine` over every mesh axis that isn't manual yet."""
     mesh, splits = mesh_of(types), find_splits(signature, types)
+    combined = tuple(sorted({*splitting(splits, signature.reduced_labels())}))
+
+    def on_shard(*shards: Array) -> tuple[Array, ...]:
+        results = local(splits, shards, combined)
+        return tuple(combine(results, shards, combined) if combined else results)
+
     return jax.shard_map(
-        lambda *shards: tuple(function(splits, shards)),
+        on_shard,
         mesh=mesh,
         axis_names=frozenset(mesh.explicit_axes + mesh.auto_axes),
         in_specs=tuple(_spec(splits, labels) for labels in signature.operands),

@@ -20,11 +20,14 @@ class Signature(NamedTuple):
     """A label for each axis, as in einsum.
 
     Axes with one label are sharded alike, and None marks an axis that can't be split. A label that
-    no result has is reduced away, so its shards must be combined: see `Kernel.on_shard`.
+    no result has is reduced away, so its shards must be combined: see `Kernel.combine`.
     """
 
     operands: Sequence[Labels]
     results: Sequence[Result]
+
+    def reduced_labels(self) -> set[Hashable]:
+        return {*chain(*self.operands)} - {*chain(*(result.labels for result in self.results))}
 
     def shared_labels(self) -> set[Hashable]:
         """Those that more than one array has."""

@@ -5,33 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from ..tiling import Plan
-from . import library
-from .elementwise import threshold
-from .pooling import pool, pool_grad
-from .reduction import norm_grad, sum_squares
-from .scatter import count_ties, gather_ties, scatter, share_ties
-from .unpooling import unpool, unpool_grad
-
-__all__ = [
-    "count_ties",
-    "gather_ties",
-    "norm_grad",
-    "pool",
-    "pool_grad",
-    "refusal",
-    "scatter",
-    "share_ties",
-    "sum_squares",
-    "threshold",
-    "unpool",
-    "unpool_grad",
-]
-
-library.load()  # On import, so that a deserialised `jax.export` program finds its kernels.
+from ..common.backend import Backend, Entry
+from ..tiling import PROFILES, Plan
+from . import elementwise, library, pooling, reduction, scatter, unpooling
 
 
-def refusal(plan: Plan, arrays: Sequence[Any]) -> str | None:
+def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
         return "the native kernels have no float64"
     return None if library.load() else library.MISSING
+
+
+BACKEND = Backend(
+    "native",
+    {
+        "threshold": Entry(elementwise.threshold, _unsupported),
+        "sum_squares": Entry(reduction.sum_squares, _unsupported),
+        "norm_grad": Entry(reduction.norm_grad, _unsupported),
+        "pool": Entry(pooling.pool, _unsupported),
+        "pool_grad": Entry(pooling.pool_grad, _unsupported),
+        "unpool": Entry(unpooling.unpool, _unsupported),
+        "unpool_grad": Entry(unpooling.unpool_grad, _unsupported),
+        "scatter": Entry(scatter.scatter, _unsupported),
+        "count_ties": Entry(scatter.count_ties, _unsupported),
+        "share_ties": Entry(scatter.share_ties, _unsupported),
+        "gather_ties": Entry(scatter.gather_ties, _unsupported),
+    },
+    pallas_stand_in=PROFILES["h100"],
+)
+
+library.register(BACKEND.kernels)  # On import, so that a `jax.export` program finds its kernels.

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -18,11 +18,6 @@ MISSING = "the native library is not built: install jax-ops on a machine with a 
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 _CAP = "JAX_OPS_MAX_ISA"
-_KERNELS = (
-    *("threshold", "sum_squares", "norm_grad"),
-    *("pool", "pool_grad", "unpool", "unpool_grad"),
-    *("scatter", "count_ties", "share_ties", "gather_ties"),
-)
 
 
 @cache
@@ -39,15 +34,14 @@ def instruction_set() -> str | None:
 
 @cache
 def load() -> str | None:
-    """Registers the kernels, and returns the prefix of their target names."""
-    if not (chosen := instruction_set()):
-        return None
-    library = ctypes.CDLL(_paths()[chosen])
-    prefix = f"jax_ops.{_ask(library.jax_ops_build_id)}"
-    for kernel in _KERNELS:
-        handler = jax.ffi.pycapsule(getattr(library, f"jax_ops_{kernel}"))
-        jax.ffi.register_ffi_target(f"{prefix}.{kernel}", handler, platform="cpu")
-    return prefix
+    """The prefix of the kernels' target names; None if there is no native library."""
+    return f"jax_ops.{_ask(_library().jax_ops_build_id)}" if instruction_set() else None
+
+
+def register(kernels: Iterable[str]) -> None:
+    for kernel in kernels if load() else ():
+        handler = jax.ffi.pycapsule(getattr(_library(), f"jax_ops_{kernel}"))
+        jax.ffi.register_ffi_target(f"{load()}.{kernel}", handler, platform="cpu")
 
 
 def call(
@@ -87,6 +81,10 @@ def _paths() -> dict[str, str]:
         if files:
             return {file.stem.removeprefix("jax_ops_cpu_"): str(file.locate()) for file in files}
     return {}
+
+
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(_paths()[instruction_set() or ""])
 
 
 def _ask(function: Any) -> str:

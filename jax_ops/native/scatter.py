@@ -6,19 +6,28 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..common.numerics import Extreme
+from ..common.combiners import MAX, MIN, Combiner
 from ..tiling.problems.scatter import ScatterPlan
 from .library import call
 
 _STRATEGIES = {"elements": 0, "indices": 0, "gather": 0, "columns": 1, "rows": 2}
+_COMBINERS = (MAX, MIN)
+"""In the order of `cpu/simd/combiners.h`."""
 
 
 def scatter(
-    ref: Array, indices: Array, updates: Array, *, batch_rank: int, mode: Extreme, plan: ScatterPlan
+    ref: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    batch_rank: int,
+    combiner: Combiner,
+    plan: ScatterPlan,
 ) -> Array:
     in_place = not plan.problem.fresh
     operands = (ref, indices, updates) if in_place else (indices, updates)
-    attributes = _attributes(ref, indices, batch_rank, plan) | {"is_max": mode == "max"}
+    attributes = _attributes(ref, indices, batch_rank, plan)
+    attributes["combiner"] = _COMBINERS.index(combiner)
     return call("scatter", operands, [(ref.shape, ref.dtype)], plan, in_place, **attributes)[0]
 
 

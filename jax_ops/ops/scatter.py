@@ -7,14 +7,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..common.numerics import Extreme
+from ..common.combiners import MAX, MIN, Combiner
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.scatter import Scatter
 from .arguments import FLOATS, INTEGERS, Check, surely_less
 
 SCATTER_DTYPES = (*FLOATS, np.dtype(bool), *INTEGERS)
-_CHECKS = {mode: Check(f"scatter_nd_{mode}") for mode in ("max", "min")}
+_CHECKS = {combiner: Check(f"scatter_nd_{combiner.name}") for combiner in (MAX, MIN)}
 
 
 def scatter_nd_max(
@@ -35,7 +35,7 @@ def scatter_nd_max(
     >>> scatter_nd_max(jnp.zeros(2), jnp.array([[0], [2], [-1]]), jnp.array([7.0, 9.0, 8.0]))
     Array([7., 0.], dtype=float32)
     """
-    return _scatter("max", ref, indices, updates, use_locking, implementation)
+    return _scatter(MAX, ref, indices, updates, use_locking, implementation)
 
 
 def scatter_nd_min(
@@ -51,29 +51,29 @@ def scatter_nd_min(
     >>> scatter_nd_min(jnp.array([5, 5]), jnp.array([[1], [1]]), jnp.array([3, 4]))
     Array([5, 3], dtype=int32)
     """
-    return _scatter("min", ref, indices, updates, use_locking, implementation)
+    return _scatter(MIN, ref, indices, updates, use_locking, implementation)
 
 
 def _scatter(
-    mode: Extreme,
+    combiner: Combiner,
     ref: ArrayLike,
     indices: ArrayLike,
     updates: ArrayLike,
     use_locking: bool,
     implementation: Implementation,
 ) -> Array:
-    check = _CHECKS[mode]
+    check = _CHECKS[combiner]
     check.flag("use_locking", use_locking)
     ref, updates = check.pair(("ref", "updates"), ref, updates)
     dispatch = dispatch_options(check.operator, implementation)
-    return _traced_scatter(ref, check.indices("indices", indices), updates, mode, dispatch)
+    return _traced_scatter(ref, check.indices("indices", indices), updates, combiner, dispatch)
 
 
 @partial(jax.jit, static_argnums=(3, 4), inline=True)
 def _traced_scatter(
-    ref: Array, indices: Array, updates: Array, mode: Extreme, dispatch: DispatchOptions
+    ref: Array, indices: Array, updates: Array, combiner: Combiner, dispatch: DispatchOptions
 ) -> Array:
-    check = _CHECKS[mode]
+    check = _CHECKS[combiner]
     check.has_dtype("ref", ref, SCATTER_DTYPES)
     ref, updates = check.one_dtype(("ref", "updates"), ref, updates)
     check.has_dtype("indices", indices, INTEGERS)
@@ -91,7 +91,7 @@ def _traced_scatter(
     shape = indices.shape[:-1] + ref.shape[depth:]
     check.has_shape("updates", updates, shape, f"which is indices.shape[:-1] + ref.shape[{depth}:]")
     indices = wide_enough(check, "indices", indices, ref.shape[:depth])
-    return apply(Scatter(dispatch, indices.ndim - 1, mode), ref, indices, updates)[0]
+    return apply(Scatter(dispatch, indices.ndim - 1, combiner), ref, indices, updates)[0]
 
 
 def wide_enough(check: Check, argument: str, indices: Array, bounds: tuple[int, ...]) -> Array:

@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..common.numerics import Extreme, identity
+from ..common.combiners import MAX, MIN, Combiner
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.scatter import Scatter
 from .arguments import INTEGERS, Check, surely_less
 from .scatter import SCATTER_DTYPES, wide_enough
 
-_CHECKS = {mode: Check(f"segment_{mode}") for mode in ("max", "min")}
+_CHECKS = {combiner: Check(f"segment_{combiner.name}") for combiner in (MAX, MIN)}
 
 
 def segment_max(
@@ -35,7 +35,7 @@ def segment_max(
     >>> segment_max(jnp.array([-1.0, -3.0, 2.0]), jnp.array([0, 0, 2]), 3, fill_value=0)
     Array([-1.,  0.,  2.], dtype=float32)
     """
-    return _segment("max", data, segment_ids, num_segments, fill_value, implementation)
+    return _segment(MAX, data, segment_ids, num_segments, fill_value, implementation)
 
 
 def segment_min(
@@ -51,25 +51,25 @@ def segment_min(
     >>> segment_min(jnp.array([1.0, 3.0, 2.0]), jnp.array([0, 0, 2]), 3)
     Array([ 1., inf,  2.], dtype=float32)
     """
-    return _segment("min", data, segment_ids, num_segments, fill_value, implementation)
+    return _segment(MIN, data, segment_ids, num_segments, fill_value, implementation)
 
 
 def _segment(
-    mode: Extreme,
+    combiner: Combiner,
     data: ArrayLike,
     segment_ids: ArrayLike,
     num_segments: int,
     fill_value: ArrayLike | None,
     implementation: Implementation,
 ) -> Array:
-    check = _CHECKS[mode]
+    check = _CHECKS[combiner]
     values = check.array("data", data)
     return _traced_segment(
         values,
         check.indices("segment_ids", segment_ids),
         None if fill_value is None else check.scalar_like("fill_value", fill_value, values.dtype),
         check.integer("num_segments", num_segments),
-        mode,
+        combiner,
         dispatch_options(check.operator, implementation),
     )
 
@@ -80,10 +80,10 @@ def _traced_segment(
     ids: Array,
     fill: Array | None,
     segments: int,
-    mode: Extreme,
+    combiner: Combiner,
     dispatch: DispatchOptions,
 ) -> Array:
-    check = _CHECKS[mode]
+    check = _CHECKS[combiner]
     check.has_dtype("data", data, SCATTER_DTYPES)
     check.has_dtype("segment_ids", ids, INTEGERS)
     if not data.ndim:
@@ -93,13 +93,13 @@ def _traced_segment(
         raise ValueError(check.error("num_segments", "at least 0", segments))
     shape = check.allocatable("num_segments", (segments, *data.shape[1:]))
     indices = wide_enough(check, "segment_ids", ids, (segments,))[:, None]
-    start = jnp.full(shape, identity(mode, data.dtype))
-    (result,) = apply(Scatter(dispatch, 1, mode, ref_is_data=False), start, indices, data)
+    start = jnp.full(shape, combiner.identity(data.dtype))
+    (result,) = apply(Scatter(dispatch, 1, combiner, ref_is_data=False), start, indices, data)
     if fill is None:
         return result
 
     _, fill = check.one_dtype(("data", "fill_value"), data, fill)
     check.has_shape("fill_value", fill, (), "a scalar")
     nothing, present = jnp.zeros(segments, np.bool_), jnp.ones_like(ids, np.bool_)
-    (occupied,) = apply(Scatter(dispatch, 1, "max"), nothing, indices, present)
+    (occupied,) = apply(Scatter(dispatch, 1, MAX), nothing, indices, present)
     return jnp.where(jnp.expand_dims(occupied, range(1, data.ndim)), result, fill)

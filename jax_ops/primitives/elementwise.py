@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Kernel, Types
+from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
 from ..tiling.problems.elementwise import ElementwiseProblem
@@ -39,6 +38,7 @@ class _Thresholding(Kernel):
     """In the dtype in which x is compared."""
     fill: Constant
 
+    key = "threshold"
     elementwise = True
 
     def signature(self, types: Types) -> Signature:
@@ -52,30 +52,29 @@ class _Thresholding(Kernel):
     def problem(self, types: Types) -> ElementwiseProblem:
         return ElementwiseProblem(tuple(type_.shape for type_ in types), types[0].dtype.itemsize)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.threshold(*operands, limit=self.limit.scalar, fill=self.fill.scalar)]
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, limit=self.limit.scalar, fill=self.fill.scalar)]
 
 
 @register
 @dataclass(frozen=True)
 class ThresholdGrad(_Thresholding):
-    """Of (grad, x), with a fill of zero."""
+    """Passes grad where x is over the limit, and gives zero elsewhere. It takes (grad, x)."""
 
     name = "threshold_grad"
-    linear = True
+    linear_in = (0,)
+    flat_in_residuals = True
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        (thresholded,) = self.bind(*cotangents, *residuals)
-        repeated = tuple(
-            axis for axis, n in enumerate(types[0].shape) if n != thresholded.shape[axis]
-        )
-        return [jnp.sum(thresholded, repeated, keepdims=True) if repeated else thresholded, None]
+        (passed,) = self.bind(*cotangents, *residuals)
+        repeated = tuple(axis for axis, n in enumerate(types[0].shape) if n != passed.shape[axis])
+        return [jnp.sum(passed, repeated, keepdims=True) if repeated else passed, None]
 
 
 @register
 @dataclass(frozen=True)
 class Threshold(_Thresholding):
-    """Of (x,)."""
+    """Replaces x by the fill where it is at most the limit."""
 
     name = "threshold"
 

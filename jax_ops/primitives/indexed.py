@@ -6,13 +6,13 @@ The last three operands of each are (ref, indices, updates), of shapes (*batch, 
 
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..core.kernel import Arrays, Kernel, Types
+from ..core.kernel import Arrays, Kernel, Run, Types
 from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, numbered
 from ..tiling.problems.scatter import ScatterProblem
@@ -30,9 +30,11 @@ class Indexed(Kernel):
     update_rank: int
     """How many axes of `indices` number the updates."""
 
-    def _labels(self, operands: Types | Arrays) -> AxisLabels:
-        ref, indices, _ = operands[-3:]
-        batch, rows = self._batch_rank(operands), indices.shape[-1]
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, batch_rank=self._batch_rank(operands[-2]))]
+
+    def _labels(self, ref: Any, indices: Any) -> AxisLabels:
+        batch, rows = self._batch_rank(indices), indices.shape[-1]
         return AxisLabels(
             numbered("batch", batch),
             numbered("row", rows),
@@ -40,12 +42,12 @@ class Indexed(Kernel):
             numbered("column", ref.ndim - batch - rows),
         )
 
-    def _batch_rank(self, operands: Types | Arrays) -> int:
-        return operands[-2].ndim - 1 - self.update_rank
+    def _batch_rank(self, indices: Any) -> int:
+        return indices.ndim - 1 - self.update_rank
 
     def _like(self, types: Types) -> tuple[Result, Labels, Result]:
         """Describes ref, indices and updates."""
-        batch, rows, updates, columns = self._labels(types)
+        batch, rows, updates, columns = self._labels(*types[-3:-1])
         return (
             Result(types[-3].shape, types[-3].dtype, batch + rows + columns),
             (*batch, *updates, None),
@@ -56,7 +58,7 @@ class Indexed(Kernel):
         self, types: Types, result_itemsize: int, gathers: bool = False, fresh: bool = False
     ) -> ScatterProblem:
         ref, indices, _ = types[-3:]
-        first_row = self._batch_rank(types)
+        first_row = self._batch_rank(indices)
         first_column = first_row + indices.shape[-1]
         return ScatterProblem(
             batch=prod(ref.shape[:first_row]),
@@ -70,25 +72,21 @@ class Indexed(Kernel):
             fresh=fresh,
         )
 
-    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
+    def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
         *first, ref, indices, updates = shards
-        labels = self._labels(shards)
-        if splitting(splits, labels.rows):
-            # Counted from this shard's first row, the other shards' indices fall outside.
-            indices = indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
-            starts = [
-                lax.axis_index(splits[label]).astype(indices.dtype) * length
-                if label in splits
-                else 0
-                for label, length in zip(labels.rows, ref.shape[len(labels.batch) :], strict=False)
-            ]
-            indices -= jnp.broadcast_to(jnp.array(starts, indices.dtype), indices.shape)
-        (result,) = self.bind(*first, ref, indices, updates)
-        mesh_axes = splitting(splits, self._reduced(labels))
-        return [self._combine(result, mesh_axes) if mesh_axes else result]
+        return self.bind(*first, ref, self._local_indices(splits, ref, indices), updates)
 
-    def _reduced(self, labels: AxisLabels) -> Labels:
-        return labels.updates
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        return lax.psum(partials, combined)
 
-    def _combine(self, result: Array, mesh_axes: MeshAxes) -> Array:
-        return lax.psum(result, mesh_axes)
+    def _local_indices(self, splits: Splits, ref: Array, indices: Array) -> Array:
+        """Counted from this shard's first row, so that those of other shards fall outside."""
+        labels = self._labels(ref, indices)
+        if not splitting(splits, labels.rows):
+            return indices
+        indices = indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
+        starts = [
+            lax.axis_index(splits[label]).astype(indices.dtype) * length if label in splits else 0
+            for label, length in zip(labels.rows, ref.shape[len(labels.batch) :], strict=False)
+        ]
+        return indices - jnp.broadcast_to(jnp.array(starts, indices.dtype), indices.shape)

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.export import is_symbolic_dim
 
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Shortcut, Types
+from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
-from ..core.sharding import Splits, splitting
+from ..core.sharding import MeshAxes
 from ..core.signature import Result, Signature
 from ..tiling.problems.elementwise import ElementwiseProblem
 
@@ -19,14 +18,16 @@ _LARGE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class _NormDerivative(Shortcut):
-    """Of (something linear, total, scale, x), where the norms are `sqrt(total) / scale`."""
+class _NormDerivative(Kernel):
+    """Takes a tangent or cotangent, then (total, scale, x). The norms are `sqrt(total) / scale`."""
 
     axes: tuple[int, ...]
     """Counted from the end."""
 
-    linear = True
-    flat = False
+    linear_in = (0,)
+
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands)]
 
     def _like(self, types: Types) -> tuple[Result, Result]:
         """Describes the totals and x."""
@@ -44,6 +45,7 @@ class NormGrad(_NormDerivative):
     """The gradient of x, for a cotangent of the norms that has the totals' dtype."""
 
     name = "euclidean_norm_grad"
+    key = "norm_grad"
 
     def signature(self, types: Types) -> Signature:
         total, x = self._like(types)
@@ -56,9 +58,6 @@ class NormGrad(_NormDerivative):
             return None
         norms = tuple(1 if axis in self.axes else x.shape[axis] for axis in range(-x.ndim, 0))
         return ElementwiseProblem((norms, x.shape), x.dtype.itemsize)
-
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.norm_grad(*operands)]
 
     def decompose(self, *operands: Array) -> Arrays:
         cotangent, total, scale, x = operands
@@ -84,14 +83,17 @@ class NormTangent(_NormDerivative):
         total, x = self._like(types)
         return Signature([x.labels, total.labels, total.labels, x.labels], [total])
 
+    def problem(self, types: Types) -> None:
+        return None
+
     def decompose(self, *operands: Array) -> Arrays:
         tangent, total, scale, x = operands
         factor, divisor = split_norm(_root(total), lax.stop_gradient(scale))
         along = lax.mul(tangent.astype(total.dtype), _direction(x, self.axes, factor))
         return [jnp.where(total == 0, 0, jnp.sum(along, self.axes) / divisor)]
 
-    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
-        return lax.psum(self.bind(*shards), splitting(splits, self.axes))
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        return lax.psum(partials, combined)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [*NormGrad(self.dispatch, self.axes).bind(*cotangents, *residuals), None, None, None]

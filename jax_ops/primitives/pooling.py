@@ -6,8 +6,7 @@ from math import prod
 import jax
 import numpy as np
 
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Kernel, Types
+from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
 from ..tiling.problems.pooling import PoolProblem
@@ -16,7 +15,7 @@ from ..tiling.window import Window
 
 @dataclass(frozen=True)
 class _Pooling(Kernel):
-    """Of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
+    """Takes arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
 
     windows: tuple[Window, ...]
     channels_last: bool
@@ -47,9 +46,11 @@ class _Pooling(Kernel):
 @register
 @dataclass(frozen=True)
 class MaxPool(_Pooling):
-    """Of (x,). Returns y, and argmax if there is an `index_dtype`."""
+    """Returns the maximum of each window of x, and its argmax if there is an `index_dtype`."""
 
     index_dtype: np.dtype | None
+
+    key = "pool"
 
     @property
     def name(self) -> str:
@@ -62,8 +63,8 @@ class MaxPool(_Pooling):
     def problem(self, types: Types) -> PoolProblem:
         return self._problem(types, self.index_dtype, backward=False)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return backend.pool(*operands, index_dtype=self.index_dtype, **self._geometry)
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return run(*operands, index_dtype=self.index_dtype, **self._geometry)
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         if self.index_dtype is not None:
@@ -84,10 +85,11 @@ class MaxPool(_Pooling):
 @register
 @dataclass(frozen=True)
 class MaxPoolGrad(_Pooling):
-    """Of (grad, argmax). Adds each grad at its argmax."""
+    """Adds each element of grad at its argmax. It takes (grad, argmax)."""
 
     name = "max_pool3d_grad_with_argmax"
-    linear = True
+    key = "pool_grad"
+    linear_in = (0,)
 
     def signature(self, types: Types) -> Signature:
         return self._signature(types, "inputs", [types[0].dtype])
@@ -95,8 +97,8 @@ class MaxPoolGrad(_Pooling):
     def problem(self, types: Types) -> PoolProblem:
         return self._problem(types, types[1].dtype, backward=True)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.pool_grad(*operands, **self._geometry)]
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, **self._geometry)]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         gather = TakeAtArgmax(self.dispatch, self.windows, self.channels_last)
@@ -106,16 +108,19 @@ class MaxPoolGrad(_Pooling):
 @register
 @dataclass(frozen=True)
 class TakeAtArgmax(_Pooling):
-    """Of (x, argmax). A primitive only so that transposing it gives the gradient's kernel back."""
+    """Reads x at each argmax. It is a primitive so that its transpose is the gradient's kernel."""
 
-    name = "take_at_argmax"
-    linear = True
+    name = key = "take_at_argmax"
+    linear_in = (0,)
 
     def signature(self, types: Types) -> Signature:
         return self._signature(types, "outputs", [types[0].dtype])
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.take_at_argmax(*operands, channels_last=self.channels_last)]
+    def problem(self, types: Types) -> None:
+        return None
+
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, channels_last=self.channels_last)]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         gradient = MaxPoolGrad(self.dispatch, self.windows, self.channels_last)

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import reduce
+from itertools import starmap
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -9,8 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..common import numerics
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Kernel, Types
+from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, Signature
@@ -27,6 +28,7 @@ class _SumOfSquares(Kernel):
     """For each operand, counted from the end."""
     dtype: np.dtype
 
+    key = "sum_squares"
     finish: ClassVar[numerics.Finish]
 
     def signature(self, types: Types) -> Signature:
@@ -42,27 +44,29 @@ class _SumOfSquares(Kernel):
         )
         return problems[0] if len(problems) == 1 else LeavesProblem(problems)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return backend.sum_squares(*operands, axes=self.axes, finish=self.finish, dtype=self.dtype)
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return run(*operands, axes=self.axes, finish=self.finish, dtype=self.dtype)
 
-    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
+    def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
+        """A partial result is the sum at each of the three scales, since those can be added."""
+        if not combined:
+            return self.bind(*shards)
         by_split: dict[MeshAxes, list[int]] = defaultdict(list)
         for operand, axes in enumerate(self.axes):
             by_split[splitting(splits, ((operand, axis) for axis in axes))].append(operand)
-        mesh_axes = tuple(sorted(set().union(*by_split)))
-        if not mesh_axes:
-            return self.bind(*shards)
 
         def partial_sums(split: MeshAxes, operands: list[int]) -> Array:
             kernel = ScaledNorm(self.dispatch, tuple(self.axes[i] for i in operands), self.dtype)
             _, total, scale = kernel.bind(*(shards[i] for i in operands))
             sums = jnp.stack(numerics.at_every_scale(total, scale))
             # Of the devices that hold the same shards, only the first counts them.
-            replicas = tuple(axis for axis in mesh_axes if axis not in split)
+            replicas = tuple(axis for axis in combined if axis not in split)
             return jnp.where(lax.axis_index(replicas) == 0, sums, 0) if replicas else sums
 
-        sums = lax.psum(sum(partial_sums(*group) for group in by_split.items()), mesh_axes)
-        return self._from_sums(*numerics.pick_scale(*sums))
+        return [reduce(jnp.add, starmap(partial_sums, by_split.items()))]
+
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        return self._from_sums(*numerics.pick_scale(*lax.psum(partials[0], combined)))
 
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return numerics.finished(total, scale, self.finish, self.dtype)
@@ -118,9 +122,9 @@ class ScaledNorm(Norm):
         wide = norm._replace(dtype=numerics.sum_dtype(self.dtype, *(t.dtype for t in types)))
         return Signature(labels, [norm, wide, wide])
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
         wide = numerics.sum_dtype(self.dtype, *(x.dtype for x in operands))
-        sums = backend.sum_squares(*operands, axes=self.axes, finish="sums", dtype=wide)
+        sums = run(*operands, axes=self.axes, finish="sums", dtype=wide)
         return self._from_sums(*sums)
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:

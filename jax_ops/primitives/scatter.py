@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from ..common import numerics
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Types
+from ..common.combiners import Combiner
+from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes
 from ..core.signature import Signature
@@ -20,16 +18,18 @@ from .ties import GatherTies, ShareTies
 @register
 @dataclass(frozen=True)
 class Scatter(Indexed):
-    """Of (ref, indices, updates)."""
+    """Combines each update into its row of ref, keeping the maximum or the minimum."""
 
-    mode: numerics.Extreme
+    combiner: Combiner
     ref_is_data: bool = True
-    """False promises that ref holds only `numerics.identity(mode)`. It then takes no share of the
+    """False promises that ref holds only the combiner's identity. It then takes no share of the
     gradient, and a kernel need not read it."""
+
+    key = "scatter"
 
     @property
     def name(self) -> str:
-        return f"scatter_nd_{self.mode}"
+        return f"scatter_nd_{self.combiner.name}"
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
@@ -38,9 +38,8 @@ class Scatter(Indexed):
     def problem(self, types: Types) -> ScatterProblem:
         return self._problem(types, types[0].dtype.itemsize, fresh=not self.ref_is_data)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        scatter = backend.scatter_across_devices if backend.partitioned else backend.scatter
-        return [scatter(*operands, batch_rank=self._batch_rank(operands), mode=self.mode)]
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, batch_rank=self._batch_rank(operands[1]), combiner=self.combiner)]
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         results = self.bind(*operands)
@@ -57,10 +56,5 @@ class Scatter(Indexed):
         )
         return [jnp.where(ref == result, share, 0) if self.ref_is_data else None, None, of_updates]
 
-    def _combine(self, result: Array, mesh_axes: MeshAxes) -> Array:
-        combine = lax.pmax if self.mode == "max" else lax.pmin
-        if not jnp.issubdtype(result.dtype, jnp.floating):
-            return combine(result, mesh_axes)
-        # The collective drops NaN.
-        any_nan = lax.pmax(jnp.isnan(result), mesh_axes)
-        return jnp.where(any_nan, np.nan, combine(result, mesh_axes))
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        return [self.combiner.collective(partials[0], combined)]

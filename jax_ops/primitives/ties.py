@@ -10,21 +10,21 @@ import numpy as np
 from jax import Array
 
 from ..common import numerics
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Shortcut, Types
+from ..core.kernel import Arrays, Cotangents, Types
 from ..core.primitive import register
-from ..core.sharding import Splits, splitting
-from ..core.signature import Labels, Signature
+from ..core.sharding import MeshAxes, Splits
+from ..core.signature import Signature
 from ..tiling.problems.scatter import ScatterProblem
-from .indexed import AxisLabels, Indexed
+from .indexed import Indexed
 
 
 @register
 @dataclass(frozen=True)
 class CountTies(Indexed):
-    """Of (result, indices, updates). How many updates tie at each element, in int32."""
+    """Counts the ties at each element, in int32. It takes (result, indices, updates)."""
 
     name = "scatter_nd_count_ties"
+    key = "count_ties"
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
@@ -35,43 +35,43 @@ class CountTies(Indexed):
     def problem(self, types: Types) -> ScatterProblem:
         return self._problem(types, result_itemsize=4)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.count_ties(*operands, batch_rank=self._batch_rank(operands))]
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        return [None] * 3  # A count is an integer.
 
 
 @register
 @dataclass(frozen=True)
-class ShareTies(Indexed, Shortcut):
-    """Of (cotangent, [ref], result, indices, updates). The cotangent over the number of ties.
+class ShareTies(Indexed):
+    """Divides the cotangent by the number of ties, which gives each its *share*.
 
-    If ref is given, it ties too where it equals the result.
+    It takes (cotangent, [ref], result, indices, updates). If ref is given, it can tie too.
     """
 
     name = "scatter_nd_share_ties"
-    linear = True
+    key = "share_ties"
+    linear_in = (0,)
+    flat_in_residuals = True
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
         return Signature([*[ref.labels] * (len(types) - 2), indices, updates.labels], [ref])
 
     def problem(self, types: Types) -> ScatterProblem | None:
-        # The kernel counts in the result's memory, which a half is too narrow for.
+        # The kernel counts in the result's memory, for which 16-bit floats are too narrow.
         return self._problem(types, result_itemsize=4) if types[0].dtype == np.float32 else None
-
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.share_ties(*operands, batch_rank=self._batch_rank(operands))]
 
     def decompose(self, *operands: Array) -> Arrays:
         return self._shared(
             CountTies(self.dispatch, self.update_rank).bind(*operands[-3:]), operands
         )
 
-    def on_shard(self, splits: Splits, shards: Arrays) -> Arrays:
-        labels = self._labels(shards)
-        if not splitting(splits, labels.rows + labels.updates):
-            return self.bind(*shards)
-        count = CountTies(self.dispatch, self.update_rank)
-        return self._shared(count.on_shard(splits, shards[-3:]), shards)
+    def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
+        if combined:  # The ties must all be counted before any is given its share.
+            return CountTies(self.dispatch, self.update_rank).local(splits, shards[-3:], combined)
+        return super().local(splits, shards, combined)
+
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        return self._shared(super().combine(partials, shards, combined), shards)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [*self.bind(*cotangents, *residuals), *[None] * len(residuals)]
@@ -88,10 +88,12 @@ class ShareTies(Indexed, Shortcut):
 @register
 @dataclass(frozen=True)
 class GatherTies(Indexed):
-    """Of (share, result, indices, updates). Each tie gets the share where it lands, others zero."""
+    """Gives each tie its share, and other updates zero, from (share, result, indices, updates)."""
 
     name = "scatter_nd_gather_ties"
-    linear = True
+    key = "gather_ties"
+    linear_in = (0,)
+    flat_in_residuals = True
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
@@ -99,9 +101,6 @@ class GatherTies(Indexed):
 
     def problem(self, types: Types) -> ScatterProblem:
         return self._problem(types, types[0].dtype.itemsize, gathers=True)
-
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.gather_ties(*operands, batch_rank=self._batch_rank(operands))]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [
@@ -111,24 +110,23 @@ class GatherTies(Indexed):
             None,
         ]
 
-    def _reduced(self, labels: AxisLabels) -> Labels:
-        return labels.rows
-
 
 @register
 @dataclass(frozen=True)
 class SumTies(Indexed):
-    """Of (tangent, result, indices, updates). The transpose of `GatherTies`."""
+    """The transpose of `GatherTies`. It takes (tangent, result, indices, updates)."""
 
     name = "scatter_nd_sum_ties"
-    linear = True
+    key = "sum_ties"
+    linear_in = (0,)
+    flat_in_residuals = True
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
         return Signature([updates.labels, ref.labels, indices, updates.labels], [ref])
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.sum_ties(*operands, batch_rank=self._batch_rank(operands))]
+    def problem(self, types: Types) -> None:
+        return None
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         gather = GatherTies(self.dispatch, self.update_rank)

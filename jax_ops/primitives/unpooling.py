@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..common.numerics import identity
-from ..core.backends import Backend
-from ..core.kernel import Arrays, Cotangents, Shortcut, Types
+from ..common.combiners import MAX
+from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
 from ..tiling.problems.unpooling import UnpoolProblem
@@ -18,14 +17,14 @@ from .scatter import Scatter
 
 
 @dataclass(frozen=True)
-class _Unpooling(Shortcut):
-    """Of arrays (..., *space), or (..., *space, C). Argmax's dtype can number any volume."""
+class _Unpooling(Kernel):
+    """Takes arrays (..., *space), or (..., *space, C). Argmax's dtype can number any volume."""
 
     sizes: tuple[int, ...]
-    """Of the unpooled space."""
+    """The lengths of the unpooled space."""
     channels_last: bool
 
-    linear = True
+    linear_in = (0,)
 
     def _space(self, rank: int) -> slice:
         end = rank - self.channels_last
@@ -59,23 +58,24 @@ class _Unpooling(Shortcut):
             function = jax.vmap(function)
         return [function(*operands)]
 
-    def _winning_places(self, argmax: Array) -> Array:
-        """Flat, and -1 for each but the last writer of an element."""
-        places, dtype = argmax.ravel(), argmax.dtype
+    def _winning_indices(self, argmax: Array) -> Array:
+        """The flat index of the last writer of each element, and -1 for the other writers."""
+        indices, dtype = argmax.ravel(), argmax.dtype
         writers = lax.iota(dtype, argmax.size)
-        nobody = jnp.full(prod(self.sizes), identity("max", dtype))
-        scatter = Scatter(self.dispatch, 1, "max", ref_is_data=False)
-        (last,) = scatter.bind(nobody, places[:, None], writers)
-        won = last.at[places].get(mode="clip", wrap_negative_indices=False) == writers
-        return jnp.where(won, places, -1)
+        nobody = jnp.full(prod(self.sizes), MAX.identity(dtype))
+        scatter = Scatter(self.dispatch, 1, MAX, ref_is_data=False)
+        (last,) = scatter.bind(nobody, indices[:, None], writers)
+        won = last.at[indices].get(mode="clip", wrap_negative_indices=False) == writers
+        return jnp.where(won, indices, -1)
 
 
 @register
 @dataclass(frozen=True)
 class Unpool(_Unpooling):
-    """Of (y, argmax). Zeros, with each y written at its argmax, in order."""
+    """Writes each y at its argmax, in order, into zeros. It takes (y, argmax)."""
 
     name = "max_unpool"
+    key = "unpool"
 
     def signature(self, types: Types) -> Signature:
         return self._signature(types, self._unpooled(types[0].shape))
@@ -83,12 +83,12 @@ class Unpool(_Unpooling):
     def problem(self, types: Types) -> UnpoolProblem:
         return self._problem(types, backward=False)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.unpool(*operands, shape=self._unpooled(operands[0].shape))]
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, shape=self._unpooled(operands[0].shape))]
 
     def decompose(self, *operands: Array) -> Arrays:
         def write(y: Array, argmax: Array) -> Array:
-            targets = jnp.zeros(prod(self.sizes), y.dtype).at[self._winning_places(argmax)]
+            targets = jnp.zeros(prod(self.sizes), y.dtype).at[self._winning_indices(argmax)]
             return targets.set(
                 y.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False
             ).reshape(self.sizes)
@@ -103,9 +103,10 @@ class Unpool(_Unpooling):
 @register
 @dataclass(frozen=True)
 class UnpoolGrad(_Unpooling):
-    """Of (grad, argmax). The last writer of an element gets its grad, and the others zero."""
+    """Gives the last writer of an element its grad, and others zero. It takes (grad, argmax)."""
 
     name = "max_unpool_grad"
+    key = "unpool_grad"
 
     def signature(self, types: Types) -> Signature:
         return self._signature(types, types[1].shape)
@@ -113,12 +114,12 @@ class UnpoolGrad(_Unpooling):
     def problem(self, types: Types) -> UnpoolProblem:
         return self._problem(types, backward=True)
 
-    def compute(self, backend: Backend, operands: Arrays) -> Arrays:
-        return [backend.unpool_grad(*operands)]
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands)]
 
     def decompose(self, *operands: Array) -> Arrays:
         def read(grad: Array, argmax: Array) -> Array:
-            sources = grad.ravel().at[self._winning_places(argmax)]
+            sources = grad.ravel().at[self._winning_indices(argmax)]
             read = sources.get(mode="fill", fill_value=0, wrap_negative_indices=False)
             return read.reshape(argmax.shape)
 

@@ -3,20 +3,20 @@
 Batch and channel axes are never reshaped, so the compiler can shard them without communication.
 """
 
-from .elementwise import threshold
-from .pooling import pool, pool_grad, take_at_argmax
-from .reduction import sum_squares
-from .scatter import count_ties, gather_ties, scatter, scatter_across_devices, sum_ties
+from ..common.backend import Backend, Entry
+from . import elementwise, pooling, reduction, scatter
 
-__all__ = [
-    "count_ties",
-    "gather_ties",
-    "pool",
-    "pool_grad",
-    "scatter",
-    "scatter_across_devices",
-    "sum_squares",
-    "sum_ties",
-    "take_at_argmax",
-    "threshold",
-]
+BACKEND = Backend(
+    "xla",
+    {
+        "threshold": Entry(elementwise.threshold),
+        "sum_squares": Entry(reduction.sum_squares),
+        "pool": Entry(pooling.pool),
+        "pool_grad": Entry(pooling.pool_grad),
+        "take_at_argmax": Entry(pooling.take_at_argmax),
+        "scatter": Entry(scatter.scatter, run_partitioned=scatter.scatter_across_devices),
+        "count_ties": Entry(scatter.count_ties),
+        "gather_ties": Entry(scatter.gather_ties),
+        "sum_ties": Entry(scatter.sum_ties),
+    },
+)

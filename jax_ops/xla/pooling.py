@@ -1,7 +1,6 @@
 """Max pooling of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
 
 from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..common.numerics import extreme, identity, sum_dtype
+from ..common.combiners import MAX
+from ..common.numerics import sum_dtype
 from ..tiling.window import Window
 from .indexing import gather_or_zero
 
@@ -30,15 +30,15 @@ def pool(
         "padding": per_axis(_padding, (0, 0)),
         "window_dilation": per_axis(lambda w: w.dilation, 1),
     }
-    lowest = identity("max", x.dtype)
+    lowest = MAX.identity(x.dtype)
     if index_dtype is None:
-        results = [lax.reduce_window(x, lowest, partial(extreme, "max"), **geometry)]
+        results = [lax.reduce_window(x, lowest, MAX.step, **geometry)]
     else:
         volume = x.shape[first : first + 3]
-        places = lax.iota(index_dtype, prod(volume)).reshape(volume)
-        places = lax.broadcast_in_dim(places, x.shape, range(first, first + 3))
+        indices = lax.iota(index_dtype, prod(volume)).reshape(volume)
+        indices = lax.broadcast_in_dim(indices, x.shape, range(first, first + 3))
         nothing = (lowest, np.array(-1, index_dtype))
-        results = lax.reduce_window((x, places), nothing, _winner, **geometry)
+        results = lax.reduce_window((x, indices), nothing, _winner, **geometry)
     # A trimmed window may fit the input more often than the one that was asked for.
     wanted = tuple(per_axis(lambda w: slice(w.outputs), slice(None)))
     return [result[wanted] for result in results]
@@ -51,14 +51,14 @@ def _padding(window: Window) -> tuple[int, int]:
 
 def _winner(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
     """The last NaN, or else the first maximum, in whatever order XLA meets them."""
-    (a_value, a_place), (b_value, b_place) = a, b
-    earlier = (b_place >= 0) & ((b_place < a_place) | (a_place < 0))
+    (a_value, a_index), (b_value, b_index) = a, b
+    earlier = (b_index >= 0) & ((b_index < a_index) | (a_index < 0))
     b_wins = jnp.where(
         jnp.isnan(b_value),
-        ~jnp.isnan(a_value) | (b_place > a_place),
+        ~jnp.isnan(a_value) | (b_index > a_index),
         (b_value > a_value) | ((b_value == a_value) & earlier),
     )
-    return jnp.where(b_wins, b_value, a_value), jnp.where(b_wins, b_place, a_place)
+    return jnp.where(b_wins, b_value, a_value), jnp.where(b_wins, b_index, a_index)
 
 
 def pool_grad(

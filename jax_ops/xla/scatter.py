@@ -6,24 +6,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..common.numerics import Extreme, sum_dtype
+from ..common.combiners import MAX, Combiner
+from ..common.numerics import sum_dtype
 from .indexing import gather_or_zero
 
 
-def scatter(ref: Array, indices: Array, updates: Array, *, batch_rank: int, mode: Extreme) -> Array:
-    combine = lax.scatter_max if mode == "max" else lax.scatter_min
-    return _scatter(combine, ref, indices, updates, batch_rank)
+def scatter(
+    ref: Array, indices: Array, updates: Array, *, batch_rank: int, combiner: Combiner
+) -> Array:
+    return _scatter(combiner.scatter, ref, indices, updates, batch_rank)
 
 
 def scatter_across_devices(
-    ref: Array, indices: Array, updates: Array, *, batch_rank: int, mode: Extreme
+    ref: Array, indices: Array, updates: Array, *, batch_rank: int, combiner: Combiner
 ) -> Array:
     """The collective that the compiler adds for sharded updates drops NaN, so a flag goes along."""
-    result = scatter(ref, indices, updates, batch_rank=batch_rank, mode=mode)
+    result = scatter(ref, indices, updates, batch_rank=batch_rank, combiner=combiner)
     if not jnp.issubdtype(ref.dtype, jnp.floating):
         return result
     ref_flags, update_flags = (jnp.isnan(a).astype(np.uint8) for a in (ref, updates))
-    flags = scatter(ref_flags, indices, update_flags, batch_rank=batch_rank, mode="max")
+    flags = scatter(ref_flags, indices, update_flags, batch_rank=batch_rank, combiner=MAX)
     return jnp.where(flags != 0, np.nan, result)
 
 

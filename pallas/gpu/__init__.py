@@ -5,32 +5,35 @@ from math import prod
 
 from jax.core import ShapedArray
 
+from ...common.backend import Backend, Entry
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
-from . import compilers
-from .elementwise import threshold
-from .pooling import pool
-from .pooling_grad import pool_grad
-from .reduction import sum_squares
-from .scatter import count_ties, gather_ties, scatter
-
-__all__ = [
-    "compilers",
-    "count_ties",
-    "gather_ties",
-    "pool",
-    "pool_grad",
-    "refusal",
-    "scatter",
-    "sum_squares",
-    "threshold",
-]
+from . import compilers, elementwise, pooling, pooling_grad, reduction, scatter
 
 
-def refusal(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
+def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
     if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
         return f"the GPU kernels take arrays of under 2³¹ elements, and this call has {largest:,}"
-    for window in plan.problem.windows if isinstance(plan, PoolPlan) else ():
-        if window.inputs + window.padding + window.span >= 2**31:
-            return "the GPU kernels take axes of under 2³¹ elements, padding and window included"
     return None
+
+
+def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
+    windows = plan.problem.windows
+    if any(window.inputs + window.padding + window.span >= 2**31 for window in windows):
+        return "the GPU kernels take axes of under 2³¹ elements, padding and window included"
+    return _too_large(plan, arrays)
+
+
+BACKEND = Backend(
+    "pallas",
+    {
+        "threshold": Entry(elementwise.threshold, _too_large),
+        "sum_squares": Entry(reduction.sum_squares, _too_large),
+        "pool": Entry(pooling.pool, _too_large_a_pool),
+        "pool_grad": Entry(pooling_grad.pool_grad, _too_large_a_pool),
+        "scatter": Entry(scatter.scatter, _too_large),
+        "count_ties": Entry(scatter.count_ties, _too_large),
+        "gather_ties": Entry(scatter.gather_ties, _too_large),
+    },
+    compiler=lambda profile, asked: compilers.choose(profile.compute_capability, asked),
+)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from ...common.combiners import MAX
 from ...tiling import PROFILES
 from ...tiling.problems.reduction import ReductionProblem
 from ...tiling.problems.scatter import ScatterProblem
@@ -69,7 +70,7 @@ def _lower_samples() -> None:
 
     def both(x: jax.Array, indices: jax.Array) -> object:
         norm = partial(sum_squares, axes=((-2, -1),), finish="root", dtype=x.dtype, plan=summing)
-        maxima = partial(scatter, batch_rank=0, mode="max", plan=scattering)
+        maxima = partial(scatter, batch_rank=0, combiner=MAX, plan=scattering)
         return norm(x, execution="mosaic"), maxima(x, indices, x, execution="mosaic")
 
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):

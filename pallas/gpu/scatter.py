@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from ...common.numerics import Extreme, extreme, sum_dtype
+from ...common.combiners import Combiner
+from ...common.numerics import sum_dtype
 from ...tiling.problems.scatter import ScatterPlan
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
 from ..scatter import flat_rows
@@ -31,12 +32,12 @@ def scatter(
     updates: Array,
     *,
     batch_rank: int,
-    mode: Extreme,
+    combiner: Combiner,
     plan: ScatterPlan,
     execution: Execution,
 ) -> Array:
     rows = flat_rows(ref, indices, batch_rank)
-    return _fold("scatter", partial(extreme, mode), ref, rows, _value, [updates], plan, execution)
+    return _fold("scatter", combiner.step, ref, rows, _value, [updates], plan, execution)
 
 
 def count_ties(

@@ -1,19 +1,17 @@
 """Kernels for TPUs, compiled by Mosaic. docs/tpu.md describes them."""
 
-from .elementwise import threshold
-from .limits import refusal
-from .pooling import pool
-from .pooling_grad import pool_grad
-from .reduction import sum_squares
-from .scatter import count_ties, gather_ties, scatter
+from ...common.backend import Backend, Entry
+from . import elementwise, limits, pooling, pooling_grad, reduction, scatter
 
-__all__ = [
-    "count_ties",
-    "gather_ties",
-    "pool",
-    "pool_grad",
-    "refusal",
-    "scatter",
-    "sum_squares",
-    "threshold",
-]
+BACKEND = Backend(
+    "pallas",
+    {
+        "threshold": Entry(elementwise.threshold, limits.of_any_kernel),
+        "sum_squares": Entry(reduction.sum_squares, limits.of_any_kernel),
+        "pool": Entry(pooling.pool, limits.of_pooling),
+        "pool_grad": Entry(pooling_grad.pool_grad, limits.of_pooling),
+        "scatter": Entry(scatter.scatter, limits.of_scatter),
+        "count_ties": Entry(scatter.count_ties, limits.of_scatter),
+        "gather_ties": Entry(scatter.gather_ties, limits.of_scatter),
+    },
+)

@@ -17,20 +17,25 @@ _FEWEST_CHANNELS = 8
 _MOST_PADDING_BYTES = 256 << 20
 
 
-def refusal(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
-    if not plan.tiles:
-        return None
-    # A scatter's indices never reach the kernel: XLA turns them into int32 rows.
-    for array in arrays[:1] if isinstance(plan, SweepPlan) else arrays:
+def of_any_kernel(
+    plan: Plan, arrays: Sequence[ShapedArray], typed: int | None = None
+) -> str | None:
+    """Only the dtypes of the first `typed` arrays matter."""
+    for array in arrays[:typed]:
         if array.dtype == np.float16 or array.dtype.itemsize == 8:
             return f"the TPU's kernel compiler has no {array.dtype}"
     if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
         return f"the TPU kernels take arrays of under 2³¹ elements, and this call has {largest:,}"
     if vmem_limit(plan) > VMEM_BYTES:
         return f"the smallest tile takes {vmem_limit(plan):,} bytes of VMEM, of {VMEM_BYTES:,}"
-    if isinstance(plan, PoolPlan):
-        return _pooling_refusal(plan)
-    if isinstance(plan, SweepPlan) and plan.visits > plan.most_visits:
+    return None
+
+
+def of_scatter(plan: SweepPlan, arrays: Sequence[ShapedArray]) -> str | None:
+    # The indices never reach the kernel: XLA turns them into int32 rows.
+    if reason := of_any_kernel(plan, arrays, typed=1):
+        return reason
+    if plan.visits > plan.most_visits:
         return (
             f"the scatter may take {plan.visits:,} grid steps,"
             f" and the TPU's scalar memory can list {plan.most_visits:,}"
@@ -38,7 +43,9 @@ def refusal(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
     return None
 
 
-def _pooling_refusal(plan: PoolPlan) -> str | None:
+def of_pooling(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
+    if reason := of_any_kernel(plan, arrays):
+        return reason
     problem = plan.problem
     if any(2 * (w.inputs + w.padding + w.span) >= 2**31 for w in problem.windows):
         return "the TPU kernels take axes of under 2³⁰ elements, padding and window included"

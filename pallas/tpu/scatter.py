@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...common.numerics import Extreme, extreme
+from ...common.combiners import Combiner
 from ...tiling.tpu.scatter import SweepPlan
 from ..scatter import flat_rows
 from .launch import Execution
@@ -17,12 +17,12 @@ def scatter(
     updates: Array,
     *,
     batch_rank: int,
-    mode: Extreme,
+    combiner: Combiner,
     plan: SweepPlan,
     execution: Execution,
 ) -> Array:
     def rule(update: Array, held: Array) -> Array:
-        return extreme(mode, held, update)
+        return combiner.step(held, update)
 
     rows = flat_rows(ref, indices, batch_rank)
     return sweep(rule, [ref], rows, updates, name="scatter", plan=plan, execution=execution)

@@ -57,7 +57,7 @@ _CALLS = {
     ),
     "scatter": (
         [_ROWS, _UPDATES],
-        {"shape": (2, 2), "is_max": 1, **_SCATTER},
+        {"shape": (2, 2), "combiner": 0, **_SCATTER},
         np.array([[3, 4], [-np.inf, -np.inf], [1, 2]], _F32),
     ),
     "count_ties": (

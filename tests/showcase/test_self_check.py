@@ -39,7 +39,7 @@ def test_the_calls_reach_every_gpu_kernel():
         if jnp.issubdtype(result.dtype, jnp.floating):
             text = nvidia.lower(partial(with_gradients, call.function), result, *operands)
             found |= nvidia.kernels_in(text)
-    assert found == set(jax_ops.pallas.gpu.__all__) - {"compilers", "refusal"}
+    assert found == set(jax_ops.pallas.gpu.BACKEND.kernels)
 
 
 def off_by_one_element(x, implementation):

@@ -1,0 +1,41 @@
+// How values that meet at one element become one. Kernels take a combiner as a template argument.
+// Each has an `Accumulator` type, its `kIdentity`, and a `step` on vectors of that type.
+#pragma once
+
+#include <stdexcept>
+
+#include "simd/floats.h"
+#include "simd/order.h"
+
+namespace jax_ops {
+
+template <class T, bool kIsMax>
+struct Extreme {
+  using Accumulator = T;
+  static constexpr T kIdentity = kIsMax ? lowest<T>() : highest<T>();
+
+  template <class V>
+  JAX_OPS_INLINE static V step(V held, V value) {
+    V better = (kIsMax ? less<T>(held, value) : less<T>(value, held)) ? value : held;
+    return is_nan<T>(value) ? value : better;
+  }
+};
+
+// Returns visit(Combiner{}) for the combiner that Python's `_COMBINERS` gives this number.
+template <class T, class Visit>
+auto with_combiner(int64_t number, Visit visit) {
+  if (number == 0) return visit(Extreme<T, true>{});
+  if (number == 1) return visit(Extreme<T, false>{});
+  throw std::invalid_argument("unknown combiner");
+}
+
+template <class Accumulator, int n, class T>
+JAX_OPS_INLINE inline auto load_as(const T* from) {
+  if constexpr (std::is_same_v<T, Accumulator>) {
+    return load<n>(from);
+  } else {
+    return load_floats<n>(from);
+  }
+}
+
+}  // namespace jax_ops

@@ -1,0 +1,67 @@
+"""How values that meet at one element become one. Kernels take a `Combiner` as a parameter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+
+@dataclass(frozen=True, repr=False)
+class Combiner:
+    name: str
+    identity: Callable[[DTypeLike], np.ndarray]
+    """The value that changes no other."""
+    step: Callable[[Array, Array], Array]
+    """Combines what is held with a new value, both in the accumulator's dtype."""
+    scatter: Callable[..., Array]
+    """The scatter of `lax` that combines like this."""
+    collective: Callable[[Array, Any], Array]
+    """Combines an array over some mesh axes."""
+    accumulator: Callable[[DTypeLike], np.dtype] = field(default=np.dtype)
+    idempotent: bool = True
+    """Whether a value may be combined in twice."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _bound(highest: bool, dtype: DTypeLike) -> np.ndarray:
+    if np.dtype(dtype) == np.bool_:
+        return np.array(highest)
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.array(np.inf if highest else -np.inf, dtype)
+    return np.array(jnp.iinfo(dtype).max if highest else jnp.iinfo(dtype).min, dtype)
+
+
+def _extreme(is_max: bool, a: Array, b: Array) -> Array:
+    """NaN if either is. A max instruction may drop NaN, so this compares and selects."""
+    if a.dtype == np.bool_:
+        return a | b if is_max else a & b
+    return jnp.where((b > a if is_max else b < a) | (b != b), b, a)
+
+
+def _keeping_nan(collective: Callable[..., Array], x: Array, mesh_axes: Any) -> Array:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return collective(x, mesh_axes)
+    return jnp.where(lax.pmax(jnp.isnan(x), mesh_axes), np.nan, collective(x, mesh_axes))
+
+
+MAX = Combiner(
+    "max",
+    partial(_bound, False),
+    partial(_extreme, True),
+    lax.scatter_max,
+    partial(_keeping_nan, lax.pmax),
+)
+MIN = Combiner(
+    "min",
+    partial(_bound, True),
+    partial(_extreme, False),
+    lax.scatter_min,
+    partial(_keeping_nan, lax.pmin),
+)
