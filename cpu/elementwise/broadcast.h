@@ -34,13 +34,15 @@ namespace broadcast {
 
 constexpr int kJoinedLength = 1024;
 
-// Lays short rows end to end in the L1 cache, unless they lie so already.
+// Copies short rows end to end into a buffer that fits the L1 cache, unless they are contiguous
+// already.
 template <class T>
 class Joined {
  public:
   Joined(Rows<const T> rows, int64_t length) : rows_(rows), length_(length) {}
 
-  // Call it first for row 0, and the most rows.
+  // Returns `count` rows as one. The first call must have `first_row` 0 and the largest `count`,
+  // because a broadcast row is copied only then, and later calls reuse the buffer.
   Rows<const T> of(int64_t first_row, int64_t count) {
     const Rows<const T> rows = rows_;
     const int64_t length = length_;
@@ -60,7 +62,8 @@ class Joined {
   }
 
  private:
-  // A store may overhang its row. Wider ones would more often straddle two cache lines.
+  // The elements in one store, which may overhang its row. Stores are at most 32 bytes, because
+  // wider ones would more often straddle two cache lines.
   static constexpr int kStep = std::min(kVectorBytes, 32) / sizeof(T);
 
   Rows<const T> rows_;
@@ -94,7 +97,8 @@ template <class A, class T, class Op>
 void map_rows(Rows<const A> a, Rows<const T> b, Rows<T> out, int64_t rows, int64_t length, Op op) {
   using namespace broadcast;
   constexpr int N = kLanes<A>, kManyRows = 16;
-  bool ragged = std::popcount<uint64_t>(length % N) > length / N;  // More pieces than vectors.
+  // A ragged row has more partial vectors in its tail than whole ones, so joining rows is faster.
+  bool ragged = std::popcount<uint64_t>(length % N) > length / N;
   if (!ragged || rows < kManyRows || out.pitch != length) {
     if (a.repeats) return row_by_row<true, false>(a, b, out, rows, length, op);
     if (b.repeats) return row_by_row<false, true>(a, b, out, rows, length, op);

@@ -9,12 +9,12 @@
 
 namespace jax_ops {
 
-template <class T, bool kWithPlace>
+template <class T, bool kWithArgmax>
 class PoolAlongRows {
   static constexpr int N = kFloatLanes;
   static constexpr int kCapacity = 2048;
   static constexpr int kMostRows = 64;
-  static constexpr int kSideBySide = 4;  // Vectors, to hide the latency of a comparison.
+  static constexpr int kSideBySide = 4;  // Independent vectors hide a comparison's latency.
 
  public:
   static bool suits(const Pooling& pooling) {
@@ -36,30 +36,30 @@ class PoolAlongRows {
   struct Buffer {
     // Whole vectors are read and written, up to two past the last element that matters.
     alignas(kVectorBytes) float values[kCapacity + 2 * N];
-    alignas(kVectorBytes) int32_t places[kCapacity + 2 * N];
+    alignas(kVectorBytes) int32_t indices[kCapacity + 2 * N];
 
     JAX_OPS_INLINE Winners get(int at) const {
-      if constexpr (kWithPlace) return {load<N>(values + at), load<N>(places + at)};
+      if constexpr (kWithArgmax) return {load<N>(values + at), load<N>(indices + at)};
       return {load<N>(values + at)};
     }
     JAX_OPS_INLINE void put(int at, const Winners& winners) {
       store<N>(values + at, winners.value);
-      if constexpr (kWithPlace) store<N>(places + at, winners.place);
+      if constexpr (kWithArgmax) store<N>(indices + at, winners.index);
     }
   };
 
   PoolAlongRows(const PoolArrays<T>& arrays, Range outputs)
       : arrays_(arrays), outputs_(outputs), channels_(arrays.channels) {
     const Window& w = arrays.width;
-    int64_t start = w.start(outputs.begin), reach = w.inputs_under(outputs.size());
+    int64_t start = w.start(outputs.begin), columns = w.inputs_under(outputs.size());
     first_input_ = std::clamp<int64_t>(start, 0, w.inputs);
-    inside_ = (std::clamp<int64_t>(start + reach, 0, w.inputs) - first_input_) * channels_;
+    inside_ = (std::clamp<int64_t>(start + columns, 0, w.inputs) - first_input_) * channels_;
     margin_ = inside_ ? (first_input_ - start) * channels_ : 0;
-    slots_ = ceil_div(reach, w.stride);
+    slots_ = ceil_div(columns, w.stride);
     pitch_ = slots_ * w.stride * channels_;
     most_rows_ = std::min(kMostRows, kCapacity / pitch_);
     for (int at = 0; at < most_rows_ * pitch_ + 2 * N; at += N) columns_.put(at, {});
-    if constexpr (kWithPlace) {
+    if constexpr (kWithArgmax) {
       for (int at = 0, column = first_input_; at < inside_ + N; at += channels_, ++column) {
         store<N>(column_of_ + at, splat<IntVec>(at < inside_ ? column : 0));
       }
@@ -83,43 +83,43 @@ class PoolAlongRows {
   template <int kVectors, bool kMayOverhang>
   JAX_OPS_INLINE void down_columns(const T* first, const InputRows& rows, int at) {
     Winners best[kVectors];
-    unroll<kVectors>([&](auto v) { best[v].place = splat<IntVec, int32_t>(rows.first_place); });
-    rows.for_each([&](int64_t place) JAX_OPS_INLINE {
-      const T* taps = first + place * channels_ + at;
+    unroll<kVectors>([&](auto v) { best[v].index = splat<IntVec, int32_t>(rows.first_index); });
+    rows.for_each([&](int64_t index) JAX_OPS_INLINE {
+      const T* taps = first + index * channels_ + at;
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
         prefetch_stream(taps + v * N);
         best[v].meet_next(
             kMayOverhang ? load_floats_before(arrays_.x_end, taps) : load_floats(taps + v * N),
-            splat<IntVec, int32_t>(place));
+            splat<IntVec, int32_t>(index));
       });
     });
     int to = rows_ * pitch_ + margin_ + at;
     unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
       Winners& found = best[v];
-      if constexpr (kWithPlace) found.place += load<N>(column_of_ + at + v * N);
+      if constexpr (kWithArgmax) found.index += load<N>(column_of_ + at + v * N);
       if (!rows.planes) found = {};
       if constexpr (kMayOverhang) {
         auto is_inside = lane_numbers() < inside_ - at;
-        found = {is_inside ? found.value : kMinusInfinity, is_inside ? found.place : kNowhere};
+        found = {is_inside ? found.value : kMinusInfinity, is_inside ? found.index : kNoIndex};
       }
       columns_.put(to + v * N, found);
     });
   }
 
-  // A row's pitch is a whole number of strides, so the buffered rows are pooled as one.
+  // A row's pitch is a whole number of strides, so the buffered rows are pooled as one long row.
   void along_width() {
     int stride = arrays_.width.stride * channels_, size = arrays_.width.size;
     int dilation = arrays_.width.dilation * channels_;
     int per_vector = std::min(N / channels_, (2 * N - channels_) / stride + 1);
-    IntVec index =
+    IntVec lanes =
         int_lanes([&](int lane) { return lane / channels_ * stride + lane % channels_; });
     auto tap = [&](int at) JAX_OPS_INLINE {
-      return Winners::permuted(columns_.get(at), columns_.get(at + N), index);
+      return Winners::permuted(columns_.get(at), columns_.get(at + N), lanes);
     };
     int slots = (rows_ - 1) * slots_ + outputs_.size();
     for (int slot = 0; slot < slots; slot += per_vector) {
       Winners best = tap(slot * stride);
-      for (int j = 1; j < size; ++j) best.meet<kWithPlace>(tap(slot * stride + j * dilation));
+      for (int j = 1; j < size; ++j) best.meet<kWithArgmax>(tap(slot * stride + j * dilation));
       pooled_.put(slot * channels_, best);
     }
   }
@@ -135,8 +135,8 @@ class PoolAlongRows {
       int64_t to = offsets_[row];
       for_vectors<N>(length, [&, from = row * pitch](auto n, int i) JAX_OPS_INLINE {
         store_floats<n>(arrays_.y + to + i, load<n>(pooled_.values + from + i));
-        if (kWithPlace)
-          arrays_.template store_places<n>(to + i, load<n>(pooled_.places + from + i));
+        if (kWithArgmax)
+          arrays_.template store_argmax<n>(to + i, load<n>(pooled_.indices + from + i));
       });
     }
     rows_ = 0;
@@ -148,7 +148,8 @@ class PoolAlongRows {
   int64_t first_input_;
 
   // A buffered row is `margin_` elements of padding, `inside_` of the input, and padding up to
-  // `pitch_`. That is `slots_` strides, of which the first are outputs and the rest waste.
+  // `pitch_`. It is `slots_` strides long. The first slots give the row's outputs, and the results
+  // of the others are discarded.
   int margin_, inside_, pitch_, slots_;
   int most_rows_, rows_ = 0;
   int64_t offsets_[kMostRows];

@@ -21,26 +21,26 @@ JAX_OPS_INLINE inline void for_windows(const PoolArrays<T>& arrays, const Box& b
       });
 }
 
-int64_t first_place(const InputRows& rows, Taps taps) {
-  return rows.planes && taps.count ? rows.first_place + taps.first : kNowhere;
+int64_t first_index(const InputRows& rows, Taps taps) {
+  return rows.planes && taps.count ? rows.first_index + taps.first : kNoIndex;
 }
 
 template <class T>
 void scan_window(const PoolArrays<T>& arrays, const T* channel, const InputRows& rows, Taps taps,
                  int64_t offset) {
   float best = kMinusInfinity;
-  int64_t best_place = first_place(rows, taps);
+  int64_t best_index = first_index(rows, taps);
   rows.for_each([&](int64_t row) {
     for (int64_t j = 0; j < taps.count; ++j) {
-      int64_t place = row + taps.first + j * arrays.width.dilation;
-      float tap = load_floats<1>(channel + place * arrays.channels)[0];
-      if (tap > best || tap != tap) best = tap, best_place = place;
+      int64_t index = row + taps.first + j * arrays.width.dilation;
+      float tap = load_floats<1>(channel + index * arrays.channels)[0];
+      if (tap > best || tap != tap) best = tap, best_index = index;
     }
   });
-  arrays.store_one(offset, best, best_place);
+  arrays.store_one(offset, best, best_index);
 }
 
-// Serves anything, such as a volume whose places don't fit a lane.
+// The scalar fallback. It serves any shape, even a volume whose flat indices don't fit int32.
 template <class T>
 void pool_one_by_one(const PoolArrays<T>& arrays, const Box& box) {
   Range channels = along(box, kChannel);
@@ -51,85 +51,87 @@ void pool_one_by_one(const PoolArrays<T>& arrays, const Box& box) {
   });
 }
 
-// Of kVectors vectors of channels. The last may overlap the one before, so as to end at `end`.
-template <class T, bool kWithPlace, int kVectors>
+// Pools one window for kVectors vectors of channels. The last vector may overlap the one before, so
+// as to end at `end`.
+template <class T, bool kWithArgmax, int kVectors>
 void pool_channels(const PoolArrays<T>& arrays, const T* example, const InputRows& rows, Taps taps,
                    int64_t offset, int64_t begin, int64_t end) {
   auto channel = [&](int v) { return v + 1 < kVectors ? begin + v * N : end - N; };
   Winners best[kVectors];
   unroll<kVectors>(
-      [&](auto v) { best[v].place = splat<IntVec, int32_t>(first_place(rows, taps)); });
+      [&](auto v) { best[v].index = splat<IntVec, int32_t>(first_index(rows, taps)); });
   int64_t dilation = arrays.width.dilation, channels = arrays.channels;
   rows.for_each([&](int64_t row) JAX_OPS_INLINE {
-    for (int64_t j = 0, place = row + taps.first; j < taps.count; ++j, place += dilation) {
+    for (int64_t j = 0, index = row + taps.first; j < taps.count; ++j, index += dilation) {
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
-        prefetch_stream(example + place * channels + channel(v));
-        best[v].meet_next(load_floats(example + place * channels + channel(v)),
-                          splat<IntVec, int32_t>(place));
+        prefetch_stream(example + index * channels + channel(v));
+        best[v].meet_next(load_floats(example + index * channels + channel(v)),
+                          splat<IntVec, int32_t>(index));
       });
     }
   });
   unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
     store_floats(arrays.y + offset + channel(v), best[v].value);
-    if constexpr (kWithPlace) arrays.template store_places<N>(offset + channel(v), best[v].place);
+    if constexpr (kWithArgmax) arrays.template store_argmax<N>(offset + channel(v), best[v].index);
   });
 }
 
-template <class T, bool kWithPlace, int kVectors>
-void pool_along_channels(const PoolArrays<T>& shared, const Box& box) {
-  const PoolArrays<T> arrays = shared;  // A copy, which the stores can't alias.
+template <class T, bool kWithArgmax, int kVectors>
+void pool_along_channels(const PoolArrays<T>& original, const Box& box) {
+  const PoolArrays<T> arrays = original;  // A copy, which the stores can't alias.
   Range channels = along(box, kChannel);
   for_windows(arrays, box, [&](const T* example, const InputRows& rows, Taps taps, int64_t offset) {
     for (int64_t c = channels.begin; c < channels.end; c += kVectors * N) {
       int64_t end = std::min(c + kVectors * N, channels.end);
       int64_t begin = std::max(end - kVectors * N, channels.begin);
-      pool_channels<T, kWithPlace, kVectors>(arrays, example, rows, taps, offset, begin, end);
+      pool_channels<T, kWithArgmax, kVectors>(arrays, example, rows, taps, offset, begin, end);
     }
   });
 }
 
-// For one channel, and windows that are many vectors wide and not dilated.
-template <class T, bool kWithPlace>
+// Puts the taps of one window in the lanes. It needs one channel, and windows that are several
+// vectors wide and not dilated.
+template <class T, bool kWithArgmax>
 void pool_along_taps(const PoolArrays<T>& arrays, const Box& box) {
   constexpr int kSideBySide = 4;
   for_windows(arrays, box, [&](const T* example, const InputRows& rows, Taps taps, int64_t offset) {
     if (taps.count < N || !rows.planes) return scan_window(arrays, example, rows, taps, offset);
     Winners best[kSideBySide];
     unroll<kSideBySide>(
-        [&](auto v) { best[v].place = splat<IntVec, int32_t>(first_place(rows, taps)); });
+        [&](auto v) { best[v].index = splat<IntVec, int32_t>(first_index(rows, taps)); });
     rows.for_each([&](int64_t row) JAX_OPS_INLINE {
       int64_t begin = row + taps.first, last = begin + taps.count - N;
       for (int64_t at = begin; at < last + N; at += kSideBySide * N) {
         unroll<kSideBySide>([&](auto v) JAX_OPS_INLINE {
-          int32_t place = std::min(at + v * N, last);
-          best[v].meet_next(load_floats(example + place), lane_numbers() + place);
+          int32_t index = std::min(at + v * N, last);
+          best[v].meet_next(load_floats(example + index), lane_numbers() + index);
         });
       }
     });
     Winners all = best[0];
-    unroll<kSideBySide - 1>([&](auto v) { all.meet<kWithPlace>(best[v + 1]); });
+    unroll<kSideBySide - 1>([&](auto v) { all.meet<kWithArgmax>(best[v + 1]); });
     for (int distance = N / 2; distance; distance /= 2) {
-      all.meet<kWithPlace>(Winners::permuted(all, all, lane_numbers() + distance));
+      all.meet<kWithArgmax>(Winners::permuted(all, all, lane_numbers() + distance));
     }
-    arrays.store_one(offset, all.value[0], kWithPlace ? all.place[0] : kNowhere);
+    arrays.store_one(offset, all.value[0], kWithArgmax ? all.index[0] : kNoIndex);
   });
 }
 
-template <class T, bool kWithPlace>
+template <class T, bool kWithArgmax>
 void pool_tile(const PoolArrays<T>& arrays, const Box& box) {
-  using AlongRows = PoolAlongRows<T, kWithPlace>;
+  using AlongRows = PoolAlongRows<T, kWithArgmax>;
   const Window& width = arrays.width;
   int64_t channels = box.extent[kChannel];
   if (arrays.volume() > INT32_MAX - N) return pool_one_by_one(arrays, box);
-  if (channels > 3 * N) return pool_along_channels<T, kWithPlace, 4>(arrays, box);
-  if (channels > N) return pool_along_channels<T, kWithPlace, 2>(arrays, box);
-  if (channels == N) return pool_along_channels<T, kWithPlace, 1>(arrays, box);
+  if (channels > 3 * N) return pool_along_channels<T, kWithArgmax, 4>(arrays, box);
+  if (channels > N) return pool_along_channels<T, kWithArgmax, 2>(arrays, box);
+  if (channels == N) return pool_along_channels<T, kWithArgmax, 1>(arrays, box);
   if (channels < arrays.channels) return pool_one_by_one(arrays, box);
 
   bool rows_suit = AlongRows::suits(arrays);
   bool wide_windows = channels == 1 && width.dilation == 1 && width.size >= 2 * N;
   if (wide_windows && (width.stride >= N || !rows_suit)) {
-    return pool_along_taps<T, kWithPlace>(arrays, box);
+    return pool_along_taps<T, kWithArgmax>(arrays, box);
   }
   return rows_suit ? AlongRows::run(arrays, box) : pool_one_by_one(arrays, box);
 }

@@ -1,5 +1,5 @@
 // The gradient of max pooling. A tile of the input's gradient is summed in float32 scratch, from
-// every output whose window reaches it, so no element has two writers.
+// every output whose window overlaps it, so no element has two writers.
 #include <limits>
 
 #include "pooling/windows.h"
@@ -9,13 +9,14 @@
 namespace jax_ops {
 namespace {
 
-// A box of one example whose places are consecutive, and the outputs that reach it.
+// A box of one example's inputs with consecutive flat indices, and the planes, rows and columns of
+// the outputs whose windows overlap it.
 struct Slab {
   int64_t example;
-  Range places, channels;
+  Range indices, channels;
   Range planes, rows, columns;
 
-  int64_t size() const { return places.size() * channels.size(); }
+  int64_t size() const { return indices.size() * channels.size(); }
 };
 
 template <class T, class Index>
@@ -33,7 +34,8 @@ class PoolGrad : Pooling {
   }
 
   void fill_tile(const Box& box, float* sums) const {
-    // A slab is the last axis that the tile cuts, and the whole ones after it.
+    // Flat indices are consecutive only across whole axes, so a slab spans the last axis that the
+    // tile cuts, and the whole axes after it.
     bool whole_rows = box.extent[kWidth] == width.inputs;
     bool whole_planes = whole_rows && box.extent[kHeight] == height.inputs;
     int64_t planes = whole_planes ? box.extent[kDepth] : 1;
@@ -43,7 +45,7 @@ class PoolGrad : Pooling {
     for (int64_t d = depths.begin; d < depths.end; d += planes) {
       for (int64_t h = heights.begin; h < heights.end; h += rows) {
         Slab slab{examples.begin,
-                  {place(d, h, w), place(d, h, w) + planes * rows * columns},
+                  {flat_index(d, h, w), flat_index(d, h, w) + planes * rows * columns},
                   along(box, kChannel),
                   depth.outputs_over(d, planes),
                   height.outputs_over(h, rows),
@@ -57,7 +59,7 @@ class PoolGrad : Pooling {
   static constexpr int kBlock = 256;
 
   void fill_slab(const Slab& slab, float* scratch) const {
-    T* out = out_ + (slab.example * volume() + slab.places.begin) * channels + slab.channels.begin;
+    T* out = out_ + (slab.example * volume() + slab.indices.begin) * channels + slab.channels.begin;
     int64_t length = slab.channels.size();
     bool contiguous = length == channels;
     if constexpr (std::is_same_v<T, float>) {
@@ -65,14 +67,14 @@ class PoolGrad : Pooling {
     }
     sum_slab(slab, scratch);
     if (contiguous) return copy_floats(scratch, slab.size(), out);
-    for (int64_t i = 0; i < slab.places.size(); ++i) {
+    for (int64_t i = 0; i < slab.indices.size(); ++i) {
       copy_floats(scratch + i * length, length, out + i * channels);
     }
   }
 
   void sum_slab(const Slab& slab, float* sums) const {
     std::fill_n(sums, slab.size(), 0);
-    // Whole rows and planes of outputs are one run.
+    // Whole rows of outputs are contiguous, as are whole planes, so they are merged into one run.
     int64_t run = slab.columns.size(), rows = slab.rows.size(), planes = slab.planes.size();
     if (run == width.outputs && rows > 0) run *= std::exchange(rows, 1);
     if (run == height.outputs * width.outputs && planes > 0) run *= std::exchange(planes, 1);
@@ -101,14 +103,15 @@ class PoolGrad : Pooling {
 
   // Finds the targets with vectors, which leaves the scalar loop only the additions.
   [[gnu::noinline]] void add_block(const Slab& slab, int64_t at, int count, float* sums) const {
-    using Place = std::make_unsigned_t<Index>;
-    // Those that int32 can't number are outside every slab.
-    int64_t end = std::min<uint64_t>(slab.places.end, std::numeric_limits<Index>::max() + 1ull);
-    if (end <= slab.places.begin) return;
-    Place first = slab.places.begin, places = end - slab.places.begin;
+    using Unsigned = std::make_unsigned_t<Index>;
+    // The slab's end is clamped to what Index can hold. Otherwise a negative argmax, taken as
+    // unsigned, could fall inside the slab.
+    int64_t end = std::min<uint64_t>(slab.indices.end, std::numeric_limits<Index>::max() + 1ull);
+    if (end <= slab.indices.begin) return;
+    Unsigned first = slab.indices.begin, size = end - slab.indices.begin;
     uint32_t length = slab.channels.size();
-    // A gradient for another slab becomes a zero for this one, which takes no branch. Zeros go to
-    // different elements, so that none waits for the last.
+    // To avoid a branch, a gradient that belongs to another slab is added here as a zero. The zeros
+    // are spread over different elements, so that no addition waits for the one before.
     uint32_t spread = std::bit_floor<uint32_t>(std::min<int64_t>(count, slab.size())) - 1;
     alignas(kVectorBytes) uint32_t targets[kBlock];
     alignas(kVectorBytes) float values[kBlock];
@@ -119,11 +122,11 @@ class PoolGrad : Pooling {
     });
     const Index* argmax = argmax_ + at;
     for (int i = 0; i < count; ++i) {
-      Place place = argmax[i] - first;
-      uint32_t target = static_cast<uint32_t>(place) * length + channel_of_[i];
+      Unsigned offset = argmax[i] - first;
+      uint32_t target = static_cast<uint32_t>(offset) * length + channel_of_[i];
       float value = values[i];
-      targets[i] = place < places ? target : i & spread;
-      values[i] = place < places ? value : 0;
+      targets[i] = offset < size ? target : i & spread;
+      values[i] = offset < size ? value : 0;
     }
 #pragma GCC unroll 4
     for (int i = 0; i < count; ++i) sums[targets[i]] += values[i];

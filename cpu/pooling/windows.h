@@ -1,4 +1,4 @@
-// The geometry that max pooling and its gradient share.
+// The geometry of the windows, for both max pooling and its gradient.
 #pragma once
 
 #include "runtime/call.h"
@@ -15,7 +15,7 @@ struct Taps {
   int64_t first, count;
 };
 
-// As `tiling.window.Window`.
+// The windows along one spatial axis. The planner's `Window` has the same attributes.
 struct Window {
   int64_t inputs, outputs, size, stride, padding, dilation;
 
@@ -46,7 +46,7 @@ struct Window {
     return {first, std::max<int64_t>(count, 0)};
   }
 
-  // The outputs whose windows reach any of these inputs.
+  // Returns the outputs whose windows overlap the inputs [first, first + count).
   Range outputs_over(int64_t first, int64_t count) const {
     int64_t begin = std::max<int64_t>(0, ceil_div(first + padding - span() + 1, stride));
     return {begin, std::min(outputs, (first + count - 1 + padding) / stride + 1)};
@@ -78,8 +78,8 @@ struct Pooling {
   }
   int64_t volume() const { return depth.inputs * height.inputs * width.inputs; }
 
-  // What argmax calls an input.
-  int64_t place(int64_t d, int64_t h, int64_t w) const {
+  // Returns an input's flat index within its volume, which is what argmax holds.
+  int64_t flat_index(int64_t d, int64_t h, int64_t w) const {
     return (d * height.inputs + h) * width.inputs + w;
   }
 

@@ -9,57 +9,60 @@
 namespace jax_ops {
 
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
-constexpr int32_t kNowhere = -1;
+constexpr int32_t kNoIndex = -1;
 
-// If nothing reads `place`, the compiler drops its upkeep.
+// In each lane, the maximum so far and its flat index. If nothing reads `index`, the compiler
+// removes the code that updates it.
 struct Winners {
   FloatVec value = splat<FloatVec>(kMinusInfinity);
-  IntVec place = splat<IntVec>(kNowhere);
+  IntVec index = splat<IntVec>(kNoIndex);
 
-  // For taps that come in the order of their places, once `place` is that of the first.
-  JAX_OPS_INLINE void meet_next(FloatVec tap, IntVec tap_place) {
+  // Takes in one more tap. Taps must come in order of flat index, and `index` must start as that of
+  // the first tap, so that a window of -inf gives its first tap.
+  JAX_OPS_INLINE void meet_next(FloatVec tap, IntVec tap_index) {
     auto wins = (tap > value) | (tap != tap);
     value = wins ? tap : value;
-    place = wins ? tap_place : place;
+    index = wins ? tap_index : index;
   }
 
-  // For any order: the last NaN wins, or else the first maximum. Nowhere is after every place.
-  template <bool kWithPlace>
+  // Merges winners that may come in any order: the last NaN wins, or else the first maximum. Ties
+  // compare indices as unsigned, so that kNoIndex loses to every real index.
+  template <bool kWithArgmax>
   JAX_OPS_INLINE void meet(const Winners& other) {
-    if constexpr (kWithPlace) {
+    if constexpr (kWithArgmax) {
       using Unsigned = Vec<uint32_t>;
       auto first = [](IntVec a, IntVec b) { return (Unsigned)a < (Unsigned)b ? a : b; };
       auto last = [](IntVec a, IntVec b) { return a > b ? a : b; };
-      IntVec among_numbers = other.value == value  ? first(place, other.place)
-                             : other.value > value ? other.place
-                                                   : place;
-      IntVec if_other_is_nan = value != value ? last(place, other.place) : other.place;
-      place = other.value != other.value ? if_other_is_nan : among_numbers;
+      IntVec among_numbers = other.value == value  ? first(index, other.index)
+                             : other.value > value ? other.index
+                                                   : index;
+      IntVec if_other_is_nan = value != value ? last(index, other.index) : other.index;
+      index = other.value != other.value ? if_other_is_nan : among_numbers;
     }
     auto wins = (other.value > value) | (other.value != other.value);
     value = wins ? other.value : value;
   }
 
-  JAX_OPS_INLINE static Winners permuted(const Winners& low, const Winners& high, IntVec index) {
-    return {permute(low.value, high.value, index), permute(low.place, high.place, index)};
+  JAX_OPS_INLINE static Winners permuted(const Winners& low, const Winners& high, IntVec lanes) {
+    return {permute(low.value, high.value, lanes), permute(low.index, high.index, lanes)};
   }
 };
 
 // The rows of the input that lie under one row of outputs.
 struct InputRows {
-  int64_t first_place, planes, plane_step, rows, row_step;
+  int64_t first_index, planes, plane_step, rows, row_step;
 
   InputRows(const Pooling& pooling, Taps d, Taps h)
-      : first_place(pooling.place(d.count ? d.first : 0, h.count ? h.first : 0, 0)),
+      : first_index(pooling.flat_index(d.count ? d.first : 0, h.count ? h.first : 0, 0)),
         planes(h.count ? d.count : 0),
-        plane_step(d.count > 1 ? pooling.place(pooling.depth.dilation, 0, 0) : 0),
+        plane_step(d.count > 1 ? pooling.flat_index(pooling.depth.dilation, 0, 0) : 0),
         rows(h.count),
-        row_step(h.count > 1 ? pooling.place(0, pooling.height.dilation, 0) : 0) {}
+        row_step(h.count > 1 ? pooling.flat_index(0, pooling.height.dilation, 0) : 0) {}
 
-  // Calls visit(the place of the row's first input), in order.
+  // Calls visit(the flat index of the row's first input) for each row, in order.
   template <class Visit>
   JAX_OPS_INLINE void for_each(Visit visit) const {
-    for (int64_t d = 0, plane = first_place; d < planes; ++d, plane += plane_step) {
+    for (int64_t d = 0, plane = first_index; d < planes; ++d, plane += plane_step) {
       for (int64_t h = 0, row = plane; h < rows; ++h, row += row_step) visit(row);
     }
   }
@@ -73,15 +76,15 @@ struct PoolArrays : Pooling {
   int64_t* argmax64;
 
   template <int N>
-  JAX_OPS_INLINE void store_places(int64_t at, Vec<int32_t, N> places) const {
-    if (argmax32) return store<N>(argmax32 + at, places);
-    for (int lane = 0; lane < N; ++lane) argmax64[at + lane] = places[lane];
+  JAX_OPS_INLINE void store_argmax(int64_t at, Vec<int32_t, N> indices) const {
+    if (argmax32) return store<N>(argmax32 + at, indices);
+    for (int lane = 0; lane < N; ++lane) argmax64[at + lane] = indices[lane];
   }
 
-  void store_one(int64_t at, float value, int64_t place) const {
+  void store_one(int64_t at, float value, int64_t index) const {
     store_floats<1>(y + at, Vec<float, 1>{value});
-    if (argmax32) argmax32[at] = place;
-    if (argmax64) argmax64[at] = place;
+    if (argmax32) argmax32[at] = index;
+    if (argmax64) argmax64[at] = index;
   }
 
   // Calls visit(the example's input, the rows under an output row, that row's offset in y).

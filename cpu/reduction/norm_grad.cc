@@ -36,7 +36,8 @@ bool are_in_range(const Norms norms, int count, const float* weights) {
 
 constexpr int kMostWeights = 1024;
 
-// There is a norm for each row, or else one for each column.
+// Multiplies a block of x by its weights. There is a norm for each row if `by_row`, and otherwise
+// one for each column.
 template <class T>
 void weigh_block(Norms norms, bool by_row, Rows<const T> x, Rows<T> out, int64_t rows,
                  int64_t length) {

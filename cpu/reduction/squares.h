@@ -21,7 +21,7 @@ struct Matrix {
 
   const T* row(int64_t index) const { return first + index * pitch; }
 
-  // Cut short where the matrix ends.
+  // Returns the block at (top, left), cut short where the matrix ends.
   Matrix block(int64_t top, int64_t left, int64_t most_rows, int64_t most_columns) const {
     return {row(top) + left, std::min(most_rows, rows - top),
             std::min(most_columns, columns - left), pitch, buffer_end};
@@ -31,10 +31,10 @@ struct Matrix {
 namespace squares {
 
 constexpr int N = kFloatLanes;
-constexpr int kLongestChain = 64;  // Of additions in float32.
-constexpr int kSideBySide = 4;  // Chains or rows, to hide the latency of the adder and of memory.
+constexpr int kLongestChain = 64;  // The most additions in a row in float32.
+constexpr int kSideBySide = 4;     // Independent chains or rows hide adder and memory latency.
 constexpr int kRowBlock = kLongestChain * kSideBySide * N;
-constexpr int kMostSums = 4096;  // Of a block.
+constexpr int kMostSums = 4096;  // The most sums that one block gives.
 
 template <class T>
 using BlockSums = void (*)(const Matrix<T>& block, float scale, float* sums);
@@ -64,13 +64,14 @@ void of_long_rows(const Matrix<T>& block, float scale, float* sums) {
   }
 }
 
-// Of kSideBySide rows of whole vectors.
+// Sums kSideBySide rows at once. Their length must be a whole number of vectors.
 template <class T>
 void of_parallel_rows(const Matrix<T>& block, float scale, float* sums) {
   FloatVec chains[kSideBySide] = {};
   int64_t i = 0;
   if constexpr (std::is_same_v<T, BFloat16>) {
-    // The order is free, so even and odd elements widen in place, with no shuffle.
+    // The order of a sum's terms is free, so even elements are widened by a shift and odd ones by a
+    // mask, with no shuffle.
     for (; scale == 1 && i + 2 * N <= block.columns; i += 2 * N) {
       unroll<kSideBySide>([&](auto r) {
         auto pairs = (Vec<uint32_t>)load<2 * N>(block.row(r) + i);
@@ -97,7 +98,8 @@ JAX_OPS_INLINE inline FloatVec fold(Next& next) {
   }
 }
 
-// Of rows that lie end to end. Spreads them out to kSlot lanes each, and sums N at a time.
+// Sums short rows that lie end to end. It spreads them out to kSlot lanes each, and sums N rows at
+// a time.
 template <int kSlot, class T>
 void of_short_rows(const Matrix<T>& block, float scale, float* sums) {
   int length = block.columns;
@@ -138,7 +140,8 @@ JAX_OPS_INLINE inline void add_rows(const T* first, int64_t step, int64_t length
   });
 }
 
-// The rows that are read side by side lie far apart, so that each is part of a long stream.
+// Sums each column. The rows that are read side by side lie far apart, so that each is part of a
+// long sequential stream.
 template <class T>
 void of_columns(const Matrix<T>& block, float scale, float* sums) {
   std::fill_n(sums, block.columns, 0);
@@ -200,7 +203,8 @@ void add_streams(const T* first, int64_t apart, int64_t length, double* sums, in
 
 }  // namespace squares
 
-// A few long streams draw more from memory than one: rows that lie far apart, or parts of a row.
+// Reads long rows as several sequential streams at once, which gets more memory bandwidth than one
+// stream does. The streams are rows that lie far apart, or else parts of one row.
 template <class T>
 void add_row_squares(const Matrix<T>& matrix, double* sums) {
   using namespace squares;

@@ -49,7 +49,7 @@ class Finisher {
  private:
   enum Finish : int64_t { kHalf, kRoot, kSums };
 
-  // Of a power of two.
+  // Returns 1 / scale by negating the exponent. `scale` must be a power of two.
   static float inverse(float scale) {
     return std::bit_cast<float>(2 * std::bit_cast<uint32_t>(1.0f) - std::bit_cast<uint32_t>(scale));
   }
@@ -90,13 +90,14 @@ class Finisher {
   void (*store_)(const float*, int, const Array&, int64_t);
 };
 
-// The second pass, which adds the groups in a fixed order whichever finished first.
+// The second pass. It adds the groups' partial sums in a fixed order, so the result does not depend
+// on which group finished first.
 void add_groups(const Scratch<double>& partials, int64_t groups, int64_t outputs,
                 const Workers& workers, const Finisher& finisher) {
   constexpr int64_t kSumsPerTask = 1 << 17;
   int64_t tasks = std::min(outputs, ceil_div(groups * outputs, kSumsPerTask));
   workers.run(tasks, [&](int64_t task, int64_t) {
-    Range range = share(outputs, tasks, task);
+    Range range = even_part(outputs, tasks, task);
     double* sums = partials[0];
     for (int64_t group = 1; group < groups; ++group) {
       for (int64_t i = range.begin; i < range.end; ++i) sums[i] += partials[group][i];
@@ -105,7 +106,8 @@ void add_groups(const Scratch<double>& partials, int64_t groups, int64_t outputs
   });
 }
 
-// With `parity` 0, keeps the last axis and every other one before it. With 1, the rest.
+// With `parity` 0, keeps the last axis and every second one before it, and sets the others to 1.
+// With `parity` 1, does the opposite.
 Sizes every_other_axis(Sizes sizes, int parity) {
   for (int axis = sizes.rank() - 2 + parity; axis >= 0; axis -= 2) sizes[axis] = 1;
   return sizes;
@@ -136,7 +138,7 @@ void sum_axes(const Call& call, const Array& x) {
     double* sums = scratch[worker];
     std::fill_n(sums, out.extent.product(), 0);
 
-    Range steps = share(reduced.tiles(), groups, group);
+    Range steps = even_part(reduced.tiles(), groups, group);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       Box box = reduced.box(step);
       for (int axis = 0; axis <= column; ++axis) box.extent[axis] *= out.extent[axis];
@@ -167,7 +169,7 @@ void sum_axes(const Call& call, const Array& x) {
   if (groups > 1) add_groups(partials, groups, outputs, workers, finisher);
 }
 
-// The plan's shape is (batch, the leaves' rows end to end).
+// Sums over all the leaves of a tree. The plan's shape is (batch, the leaves' rows end to end).
 void sum_leaves(const Call& call) {
   Tiling tiling(call);
   require(tiling.rank() == 2, "the plan has the wrong rank");

@@ -12,7 +12,8 @@
 
 namespace jax_ops {
 
-// Kernels check their plan against their buffers before they touch either. XLA gets the error.
+// Kernels check their plan against their buffers before they touch any data. The handler turns the
+// exception into an XLA error.
 inline void require(bool condition, const char* complaint) {
   if (!condition) throw std::invalid_argument(complaint);
 }
@@ -23,7 +24,7 @@ inline int64_t checked_product(int64_t a, int64_t b) {
   return product;
 }
 
-// Row-major, and aligned to its elements at least.
+// A row-major buffer. Its data is aligned to the element size, and perhaps no further.
 struct Array {
   void* data;
   DType dtype;

@@ -7,12 +7,12 @@
 
 namespace jax_ops {
 
-// Halves are held as their bits.
+// 16-bit floats are held as their bits.
 enum class Float16 : int16_t {};
 enum class BFloat16 : int16_t {};
 
 template <class T>
-constexpr bool kIsHalf = std::is_enum_v<T>;
+constexpr bool kIs16BitFloat = std::is_enum_v<T>;
 
 struct DType {
   enum Kind : char { kSigned, kUnsigned, kFloat, kBrainFloat } kind;

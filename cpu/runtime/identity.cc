@@ -1,10 +1,11 @@
-// What Python asks the baseline library before it loads the one that suits this CPU.
+// The build id, and the CPU's widest instruction set. Python asks the baseline library for the
+// latter, to pick the library that it loads.
 
 extern "C" [[gnu::visibility("default")]] const char* jax_ops_build_id() { return BUILD_ID; }
 
 extern "C" [[gnu::visibility("default")]] const char* jax_ops_widest_instruction_set() {
 #ifdef __x86_64__
-  // Every CPU with AVX2 has F16C, which not every compiler can ask about.
+  // F16C is not tested: every CPU with AVX2 has it, and some compilers can't test for it.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return "baseline";
   bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

@@ -1,4 +1,4 @@
-// Scratch memory, and what the kernels tell the system about large buffers.
+// Scratch memory, and huge pages for large buffers.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,8 @@ namespace jax_ops {
 
 constexpr int64_t kCacheLine = 64;
 
-// Faulting a fresh buffer in by 4 KiB pages takes longer than any kernel does to fill it.
+// Asks for huge pages, because faulting a fresh buffer in by 4 KiB pages takes longer than any
+// kernel takes to fill it.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef __linux__
   constexpr uintptr_t kHugePage = 2 << 20;
@@ -27,7 +28,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
 
 inline void prefer_huge_pages(const Array& array) { prefer_huge_pages(array.data, array.bytes()); }
 
-// Uninitialised slots of `size` elements each, of which no two share a cache line.
+// Uninitialised slots of `size` elements each. No two slots share a cache line.
 template <class T>
 class Scratch {
  public:

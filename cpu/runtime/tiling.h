@@ -13,7 +13,8 @@ namespace jax_ops {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 
-// One number for each axis. Plans have no axes of length 1 to speak of, so 64 is never too few.
+// One number for each axis. Plans drop nearly all axes of length 1, and each other axis at least
+// doubles an array's size, so 64 axes are always enough.
 class Sizes {
  public:
   static constexpr int kMostAxes = 64;
@@ -44,7 +45,8 @@ class Sizes {
     return sum;
   }
 
-  // Of a row-major array of this shape, but 0 along an axis of length 1, which thus broadcasts.
+  // Returns the strides of a row-major array of this shape. An axis of length 1 gets stride 0, so
+  // that it broadcasts.
   Sizes strides() const {
     Sizes strides(rank_);
     for (int64_t axis = rank_ - 1, stride = 1; axis >= 0; stride *= values_[axis--]) {

@@ -11,20 +11,21 @@ namespace {
 
 using Work = std::function<void(int64_t, int64_t)>;
 
-// Outlives the call, since a helper may start when all is done. It then finds no task, and never
-// touches `work`.
+// The state that the workers of one run have in common. It outlives the call, because a helper may
+// start after all tasks are done. Such a helper finds no task, so it never touches `work`.
 class Job {
  public:
   Job(int64_t tasks, int64_t workers, const Work& work)
       : queues_(workers), unfinished_(tasks), work_(work) {
     for (int64_t worker = 0; worker < workers; ++worker) {
-      Range range = share(tasks, workers, worker);
+      Range range = even_part(tasks, workers, worker);
       queues_[worker].next = range.begin;
       queues_[worker].end = range.end;
     }
   }
 
-  // Its own run of tasks keeps a worker on its own pages. Then it helps the others.
+  // A worker first does its own consecutive tasks, which keeps it on its own pages of memory. Then
+  // it steals tasks from the other workers.
   void take_part(int64_t worker) {
     int64_t finished = 0;
     for (size_t turn = 0; turn < queues_.size(); ++turn) {
@@ -34,7 +35,8 @@ class Job {
     if (finished && (unfinished_ -= finished) == 0) done_.count_down();
   }
 
-  // The last task is usually over sooner than a sleeping thread would wake.
+  // Spins briefly before it sleeps, because the last task usually ends sooner than a sleeping
+  // thread would wake.
   void wait() {
     auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
     while (!done_.try_wait() && std::chrono::steady_clock::now() < patience) {
@@ -74,7 +76,8 @@ void Workers::run(int64_t tasks, const Work& work) const {
       call_.schedule([job, helper] { job->take_part(helper); });
     }
   } catch (const std::bad_alloc&) {
-    // Some helpers are at work already, so finish with those.
+    // Helpers that were scheduled may be using `work` already, so finish with those, and don't
+    // throw.
   }
   // The caller may itself be one of the pool's threads. It takes every task that no helper has
   // begun, so it never waits for a helper that is still in the queue.

@@ -18,22 +18,23 @@ struct Range {
   }
 };
 
-// One taker's run of the items, as `tiling.plan.share` deals them.
-inline Range share(int64_t items, int64_t takers, int64_t taker) {
-  int64_t each = items / takers, extra = items % takers;
-  int64_t begin = taker * each + std::min(taker, extra);
-  return {begin, begin + each + (taker < extra)};
+// Cuts `items` into `parts` consecutive ranges, and returns range number `part`. The first `items %
+// parts` ranges are one longer than the others. The Python planner splits work alike.
+inline Range even_part(int64_t items, int64_t parts, int64_t part) {
+  int64_t each = items / parts, extra = items % parts;
+  int64_t begin = part * each + std::min(part, extra);
+  return {begin, begin + each + (part < extra)};
 }
 
 class Workers {
  public:
-  // As many as the plan has cores, if the pool has the threads.
+  // Makes one worker for each of the plan's cores, or fewer if the pool has too few threads.
   explicit Workers(const Call& call);
 
   int64_t count() const { return count_; }
 
   // Calls work(task, worker) for each task, and returns when all are done. Which worker takes a
-  // task varies, so it may pick scratch memory and nothing else. `work` must not throw.
+  // task varies between runs, so use `worker` only to pick scratch memory. `work` must not throw.
   void run(int64_t tasks, const std::function<void(int64_t task, int64_t worker)>& work) const;
 
  private:

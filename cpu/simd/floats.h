@@ -4,9 +4,9 @@
 #include "simd/vectors.h"
 
 namespace jax_ops {
-namespace halves {
+namespace floats16 {
 
-// The low 16 bits of 32-bit lanes, and back.
+// `widen` puts 16-bit values in the low bits of 32-bit lanes, and `narrow` takes them out again.
 
 template <int N>
 JAX_OPS_INLINE inline Vec<uint32_t, N> widen(Vec<int16_t, N> bits) {
@@ -70,9 +70,9 @@ JAX_OPS_INLINE inline Vec<int16_t, N> encode(Float16, Vec<float, N> values) {
 constexpr uint32_t kBiasDifference = (127 - 15) << 23;
 
 template <int N>
-JAX_OPS_INLINE inline Vec<float, N> decode(Float16, Vec<int16_t, N> half) {
+JAX_OPS_INLINE inline Vec<float, N> decode(Float16, Vec<int16_t, N> encoded) {
   using Bits = Vec<uint32_t, N>;
-  Bits bits = widen<N>(half);
+  Bits bits = widen<N>(encoded);
   auto magnitude = (Vec<int32_t, N>)(bits & 0x7fff);
   Bits normal = ((Bits)magnitude << 13) + kBiasDifference;
   Bits subnormal = (Bits)(__builtin_convertvector(magnitude, Vec<float, N>) * 0x1p-24f);
@@ -86,21 +86,22 @@ JAX_OPS_INLINE inline Vec<int16_t, N> encode(Float16, Vec<float, N> values) {
   Bits bits = (Bits)values & 0x7fffffff;
   auto magnitude = (Vec<float, N>)bits;
   Bits normal = (bits - kBiasDifference + 0xfff + (bits >> 13 & 1)) >> 13;
-  // Beside 0.5, a float32 has the spacing of the subnormal halves.
+  // Adding 0.5 does the rounding: float32 values just above 0.5 are spaced as float16's subnormals
+  // are, so the sum's low bits are the subnormal's bits.
   Bits subnormal = (Bits)(magnitude + 0.5f) & 0x7ff;
   Bits beyond = magnitude == magnitude ? splat<Bits>(0x7c00u) : splat<Bits>(0x7e00u);
-  Bits half = magnitude < 0x1p-14f ? subnormal : magnitude < 65520.0f ? normal : beyond;
-  return narrow<N>(half | ((Bits)values >> 16 & 0x8000));
+  Bits encoded = magnitude < 0x1p-14f ? subnormal : magnitude < 65520.0f ? normal : beyond;
+  return narrow<N>(encoded | ((Bits)values >> 16 & 0x8000));
 }
 
 #endif
 
-}  // namespace halves
+}  // namespace floats16
 
 template <class T, int N>
 JAX_OPS_INLINE inline Vec<float, N> to_floats(Vec<T, N> values) {
-  if constexpr (kIsHalf<T>) {
-    return halves::decode<N>(T{}, values);
+  if constexpr (kIs16BitFloat<T>) {
+    return floats16::decode<N>(T{}, values);
   } else {
     return __builtin_convertvector(values, Vec<float, N>);
   }
@@ -118,7 +119,8 @@ template <class T>
   return load_floats(padded);
 }
 
-// For a row shorter than a vector: reads on into the next, but never past the buffer's `end`.
+// Loads a whole vector for a row that may be shorter than one. It reads on into the next row, but
+// never past the buffer's `end`.
 template <class T>
 JAX_OPS_INLINE inline FloatVec load_floats_before(const T* end, const T* from) {
   if (end - from < kFloatLanes) [[unlikely]] {
@@ -127,11 +129,11 @@ JAX_OPS_INLINE inline FloatVec load_floats_before(const T* end, const T* from) {
   return load_floats(from);
 }
 
-// Halves are rounded to the nearest, ties to even.
+// 16-bit floats are rounded to the nearest, ties to even.
 template <int N = kFloatLanes, class T>
 JAX_OPS_INLINE inline void store_floats(T* to, Vec<float, N> values) {
-  if constexpr (kIsHalf<T>) {
-    store<N>(to, halves::encode<N>(T{}, values));
+  if constexpr (kIs16BitFloat<T>) {
+    store<N>(to, floats16::encode<N>(T{}, values));
   } else {
     store<N>(to, values);
   }

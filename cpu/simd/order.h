@@ -1,5 +1,5 @@
-// Comparisons of vectors of any element type T, false where a side is NaN. Halves are compared by
-// their bits, at twice the lanes that converting them would leave.
+// Comparisons of vectors of any element type T, false where a side is NaN. 16-bit floats are
+// compared by their bits, because a vector holds twice as many of them as of float32 values.
 #pragma once
 
 #include <limits>
@@ -13,14 +13,14 @@ constexpr int16_t kInfinityBits = std::is_same_v<T, Float16> ? 0x7c00 : 0x7f80;
 
 template <class T>
 constexpr T highest() {
-  if constexpr (kIsHalf<T>) return T{kInfinityBits<T>};
+  if constexpr (kIs16BitFloat<T>) return T{kInfinityBits<T>};
   using Limits = std::numeric_limits<T>;
   return Limits::has_infinity ? Limits::infinity() : Limits::max();
 }
 
 template <class T>
 constexpr T lowest() {
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIs16BitFloat<T>) {
     return T{static_cast<int16_t>(kInfinityBits<T> | 0x8000)};
   } else {
     return std::is_integral_v<T> ? std::numeric_limits<T>::min() : -highest<T>();
@@ -29,24 +29,25 @@ constexpr T lowest() {
 
 template <class T, class V>
 JAX_OPS_INLINE inline auto is_nan(V v) {
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIs16BitFloat<T>) {
     return (v & 0x7fff) > kInfinityBits<T>;
   } else {
     return v != v;
   }
 }
 
-// From sign and magnitude to two's complement, where -0 and +0 are one. A NaN gets `nan`.
+// Maps 16-bit floats to integers in the same order, by turning sign and magnitude into two's
+// complement. -0 and +0 both map to 0, and a NaN maps to `nan`.
 template <class T, class V>
-JAX_OPS_INLINE inline V rank_of_half(V v, int16_t nan) {
+JAX_OPS_INLINE inline V ordered_bits(V v, int16_t nan) {
   V magnitude = v & 0x7fff;
   return is_nan<T>(v) ? splat<V>(nan) : v < 0 ? -magnitude : magnitude;
 }
 
 template <class T, class Compare, class V>
 JAX_OPS_INLINE inline auto compare_upward(Compare compare, V low, V high) {
-  if constexpr (kIsHalf<T>) {
-    return compare(rank_of_half<T>(low, INT16_MAX), rank_of_half<T>(high, INT16_MIN));
+  if constexpr (kIs16BitFloat<T>) {
+    return compare(ordered_bits<T>(low, INT16_MAX), ordered_bits<T>(high, INT16_MIN));
   } else {
     return compare(low, high);
   }

@@ -7,7 +7,8 @@
 
 namespace jax_ops {
 
-// The lanes that are under a bound. `packed` moves those of any vector to the front.
+// Selects the lanes whose value is under a bound. `packed` moves those lanes of any vector to the
+// front.
 class Selection {
  public:
   JAX_OPS_INLINE Selection(Vec<uint32_t> values, uint32_t bound) {

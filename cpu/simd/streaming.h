@@ -9,7 +9,8 @@
 
 namespace jax_ops {
 
-// A whole vector must be aligned. A shorter one, or any on another CPU, is stored as usual.
+// For a whole vector, `to` must be aligned to the vector's size. A shorter vector gets an ordinary
+// store, as does every vector on a CPU other than x86-64.
 template <int N, class T>
 JAX_OPS_INLINE inline void store_past_cache(T* to, Vec<T, N> vector) {
   if constexpr (N != kLanes<T>) {
@@ -27,7 +28,7 @@ JAX_OPS_INLINE inline void store_past_cache(T* to, Vec<T, N> vector) {
   }
 }
 
-// Until this, another core may not see those stores.
+// Makes the stores of `store_past_cache` visible to other cores.
 inline void finish_stores_past_cache() {
 #ifdef __x86_64__
   _mm_sfence();

@@ -14,7 +14,8 @@
 
 #include "runtime/dtypes.h"
 
-// For the pieces of an inner loop, which must end up in one function to stay in registers.
+// Marks the pieces of an inner loop. They must be inlined into one function, or their vectors would
+// not stay in registers.
 #define JAX_OPS_INLINE __attribute__((always_inline))
 
 namespace jax_ops {
@@ -33,15 +34,15 @@ template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
 template <class T>
-using Lane = std::conditional_t<kIsHalf<T>, int16_t, T>;
+using Lane = std::conditional_t<kIs16BitFloat<T>, int16_t, T>;
 
 template <class T, int kBytes>
 struct VectorOfBytes {
   typedef T type __attribute__((vector_size(kBytes)));
 };
 
-// N elements. Fewer than 16 bytes of them still take a whole register, with idle upper lanes,
-// so that even one element is compared and selected without a branch.
+// A vector of N elements. Fewer than 16 bytes of them still take a whole register, with idle upper
+// lanes, so that even one element is compared and selected without a branch.
 template <class T, int N = kLanes<T>>
 using Vec = typename VectorOfBytes<Lane<T>, std::max<int>(N * sizeof(T), 16)>::type;
 
@@ -79,12 +80,13 @@ JAX_OPS_INLINE inline void store(T* to, Vec<T, N> vector) {
   }
 }
 
-// Into the L2 cache, which can wait for several times as many lines as the L1 can.
+// Prefetches into the L2 cache, which can have several times as many misses in flight as the L1.
 JAX_OPS_INLINE inline void prefetch(const void* at) {
   __builtin_prefetch(at, /*rw=*/0, /*locality=*/2);
 }
 
-// For a loop that reads in order but computes too much for the core to run far ahead by itself.
+// Prefetches well ahead of `at`. It helps a loop that reads in order, but computes so much that
+// out-of-order execution does not issue the loads early enough.
 JAX_OPS_INLINE inline void prefetch_stream(const void* at) {
   constexpr uintptr_t kBytesAhead = 8192;
   prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kBytesAhead));
@@ -113,7 +115,7 @@ JAX_OPS_INLINE inline void for_vectors(int64_t length, Body body) {
   });
 }
 
-// The vector whose lane i is of(i).
+// Returns the vector whose lane i is of(i).
 template <class Of>
 JAX_OPS_INLINE inline IntVec int_lanes(Of of) {
   return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
@@ -125,7 +127,7 @@ inline IntVec lane_numbers() {
   return int_lanes([](int lane) { return lane; });
 }
 
-// Lane i is lane index[i] of `low` followed by `high`. For FloatVec and IntVec.
+// Lane i of the result is lane index[i] of `low` followed by `high`. V is FloatVec or IntVec.
 template <class V>
 JAX_OPS_INLINE inline V permute(V low, V high, IntVec index) {
 #if defined(__AVX512F__)
@@ -140,7 +142,7 @@ JAX_OPS_INLINE inline V permute(V low, V high, IntVec index) {
 #endif
 }
 
-// The sums of neighbouring lanes: those of `low`, then those of `high`.
+// Adds neighbouring lanes in pairs. The sums from `low` come first, then those from `high`.
 JAX_OPS_INLINE inline FloatVec add_pairs(FloatVec low, FloatVec high) {
   return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
     return __builtin_shufflevector(low, high, 2 * I...) +

@@ -1,5 +1,5 @@
-// Max unpooling and its gradient. A tile owns some places of the unpooled array, and goes through
-// the whole argmax of its examples in order, which settles who the last writer is.
+// Max unpooling and its gradient. A tile owns a range of flat indices of the unpooled array. It
+// reads the whole argmax of its examples in order, so of equal indices the last one wins.
 #include "runtime/call.h"
 #include "runtime/memory.h"
 #include "runtime/tiling.h"
@@ -7,13 +7,15 @@
 namespace jax_ops {
 namespace {
 
-// One example's share of a tile. As unsigned, a place before `first` is far past `places`.
+// The part of a tile in one example: `count` flat indices from `first`. They are unsigned, so that
+// `index - first < count` tests both ends of the range.
 struct Part {
   int64_t writers, channels;
-  uint64_t volume, first, places;
+  uint64_t volume, first, count;
 };
 
-// `out` is zeroed just ahead of the farthest write. A pool's argmax rises, so that is in the cache.
+// Zeroes `out` piece by piece, just ahead of the farthest write. A pool's argmax mostly rises, so
+// the writes land on memory that was just zeroed and is still in the cache.
 template <class T, class Index>
 void write_in_order(const Part part, const T* y, const Index* argmax, T* out) {
   constexpr uint64_t kElementsAhead = 4096;
@@ -23,37 +25,38 @@ void write_in_order(const Part part, const T* y, const Index* argmax, T* out) {
     zeroed = end;
   };
   for (int64_t i = 0, channel = 0; i < part.writers * part.channels; ++i) {
-    uint64_t place = argmax[i] - part.first;
-    if (place >= zeroed && place < part.places) [[unlikely]] {
-      zero_up_to(std::min(place + 1 + kElementsAhead / part.channels, part.places));
+    uint64_t offset = argmax[i] - part.first;
+    if (offset >= zeroed && offset < part.count) [[unlikely]] {
+      zero_up_to(std::min(offset + 1 + kElementsAhead / part.channels, part.count));
     }
-    if (place < zeroed) out[place * part.channels + channel] = y[i];
+    if (offset < zeroed) out[offset * part.channels + channel] = y[i];
     if (++channel == part.channels) channel = 0;
   }
-  zero_up_to(part.places);
+  zero_up_to(part.count);
 }
 
-// Backwards, so the first to claim an element was the last to write it.
+// Gives each element's gradient to its last writer, and 0 to the others. It reads argmax backwards,
+// so the first writer to claim an element is the one that wrote it last.
 template <class T, class Index>
 void read_for_last_writers(const Part part, const T* grad, const Index* argmax, T* out,
                            uint8_t* claimed) {
-  std::fill_n(claimed, ceil_div(part.places * part.channels, 8), 0);
+  std::fill_n(claimed, ceil_div(part.count * part.channels, 8), 0);
   for (int64_t i = part.writers * part.channels - 1, channel = 0; i >= 0; --i) {
     channel = (channel ? channel : part.channels) - 1;
-    uint64_t place = argmax[i] - part.first;
-    if (place < part.places) {
-      uint64_t element = place * part.channels + channel;
+    uint64_t offset = argmax[i] - part.first;
+    if (offset < part.count) {
+      uint64_t element = offset * part.channels + channel;
       uint8_t bit = 1 << element % 8, byte = claimed[element / 8];
       claimed[element / 8] = byte | bit;
       const T choices[] = {grad[element], T{}};
       out[i] = choices[(byte & bit) != 0];
-    } else if (!part.first && place >= part.volume) {
-      out[i] = T{};  // It wrote nowhere, and the first tile answers for that.
+    } else if (!part.first && offset >= part.volume) {
+      out[i] = T{};  // No tile owns an index outside the volume, so the first tile writes its 0.
     }
   }
 }
 
-// The plan tiles the unpooled array, as (example, place, channel).
+// The plan tiles the unpooled array, as (example, flat index, channel).
 struct Unpooling {
   Tiling tiling;
   int64_t volume, channels, writers;
