@@ -34,7 +34,7 @@ class Check(NamedTuple):
     def error(self, argument: str, wanted: str, got: object) -> str:
         return f"{self.operator}: {argument} must be {wanted}, got {got}"
 
-    # Before `jit`. These run on every eager call, so each starts with its usual case.
+    # These checks run before `jit`, on every eager call, so each tests for its usual case first.
 
     def array(self, argument: str, value: Any) -> Any:
         if isinstance(value, jax.Array):
@@ -48,7 +48,7 @@ class Check(NamedTuple):
         return value
 
     def indices(self, argument: str, value: Any) -> Any:
-        """Turns a 64-bit index that JAX would wrap into range into -1, which is dropped."""
+        """With x64 off, turns an index that int32 can't hold into -1, so that JAX can't wrap it."""
         if isinstance(value, jax.Array):
             return value
         value = self._host_array(argument, value)
@@ -59,7 +59,7 @@ class Check(NamedTuple):
         return value
 
     def pair(self, names: tuple[str, str], first: Any, second: Any) -> tuple[Any, Any]:
-        """Two operands, of which a Python scalar takes the other's dtype."""
+        """Converts two operands. A Python scalar takes the other operand's dtype."""
         if isinstance(first, jax.Array) and isinstance(second, jax.Array):
             return first, second
         if type(first) in _SCALARS and not (type(first) is float and type(second) is int):
@@ -69,13 +69,13 @@ class Check(NamedTuple):
         return first, self.scalar_like(names[1], second, first.dtype)
 
     def scalar_like(self, argument: str, value: Any, dtype: DTypeLike) -> Any:
-        """A Python scalar as `dtype`; an array as it is."""
+        """Converts a Python scalar to `dtype`. An array keeps its own dtype."""
         if type(value) not in (bool, int, float):
             return self.array(argument, value)
         return self.exactly(argument, value, jax.dtypes.canonicalize_dtype(dtype))
 
     def exactly(self, argument: str, value: int | float, dtype: np.dtype) -> np.ndarray:
-        """Rounds to a float dtype; any other must hold the value as it is."""
+        """Converts a number to `dtype`. A float dtype rounds it; others must hold it exactly."""
         if jnp.issubdtype(dtype, jnp.inexact):
             if abs(value) > sys.float_info.max:  # `float` refuses such an integer.
                 value = math.inf if value > 0 else -math.inf
@@ -106,7 +106,7 @@ class Check(NamedTuple):
         return int(static)
 
     def integers(self, argument: str, value: Any) -> tuple[int, ...]:
-        """One integer, or a sequence of them."""
+        """Converts one integer, or a sequence of them, to a tuple."""
         if type(value) is int:
             return (value,)
         static = self._static(argument, value)
@@ -122,7 +122,7 @@ class Check(NamedTuple):
         return bool(static)
 
     def dtype(self, argument: str, value: DTypeLike, allowed: tuple[np.dtype, ...]) -> np.dtype:
-        """A dtype that was asked for by name."""
+        """Checks an argument that names a dtype, such as `index_dtype`."""
         try:
             dtype = np.dtype(value)
         except TypeError:
@@ -152,7 +152,7 @@ class Check(NamedTuple):
             raise TypeError(self.error(argument, "of a numeric dtype that JAX has", array.dtype))
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
-    # While tracing.
+    # These checks run while tracing, so only once for each set of shapes and dtypes.
 
     def has_dtype(self, argument: str, array: Array, allowed: tuple[np.dtype, ...]) -> None:
         if array.dtype not in allowed:
@@ -160,7 +160,7 @@ class Check(NamedTuple):
             raise TypeError(self.error(argument, wanted, array.dtype))
 
     def one_dtype(self, names: tuple[str, str], first: Array, second: Array) -> tuple[Array, Array]:
-        """Like `pair`, for a Python scalar that has already passed through a transformation."""
+        """Requires equal dtypes, after casting a Python scalar that JAX has made an array."""
         if _is_scalar_for(first, second.dtype):
             first = first.astype(second.dtype)
         elif _is_scalar_for(second, first.dtype):
@@ -175,7 +175,7 @@ class Check(NamedTuple):
             raise ValueError(self.error(argument, f"of shape {shape}, {origin}", array.shape))
 
     def allocatable(self, argument: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """XLA aborts the process on a shape whose size in bytes overflows."""
+        """Refuses a huge result, because XLA aborts the process if a size in bytes overflows."""
         if surely_less(_MOST_ELEMENTS, math.prod(n for n in shape if n != 0)):
             wanted = f"small enough for a result of at most {_MOST_ELEMENTS:,} elements"
             raise ValueError(self.error(argument, wanted, f"a result of shape {shape}"))
@@ -183,7 +183,7 @@ class Check(NamedTuple):
 
 
 def surely_less(a: int, b: int) -> bool:
-    """False where symbolic sizes leave it undecided."""
+    """Returns `a < b`, or False where symbolic sizes leave that undecided."""
     try:
         return bool(a < b)
     except InconclusiveDimensionOperation:

@@ -23,14 +23,26 @@ _THRESHOLD_GRAD, _THRESHOLD, _RELU = map(Check, ("threshold_grad", "threshold", 
 def threshold_grad(
     grad: ArrayLike, x: ArrayLike, threshold: float = 1.0, *, implementation: Implementation = None
 ) -> Array:
-    """`where(x <= threshold, 0, grad)`, the gradient of `threshold`. Follows ThresholdGradV2D.
+    """Computes `where(x <= threshold, 0, grad)`, the gradient of `threshold`.
 
-    `grad` and `x` have one dtype, and broadcast against each other without a copy. A NaN in `x`
-    lets the gradient pass; a NaN in `grad` behind a closed gate gives 0. `threshold` is static.
-    Halves are compared in float32, and integers exactly.
+    A NaN in `x` lets the gradient pass. Where `x <= threshold` the result is 0, even if `grad` is
+    NaN or inf. 16-bit floats are compared in float32, and integers exactly. It follows CANN's
+    ThresholdGradV2D.
 
-    >>> threshold_grad(jnp.array([4.5, 4.4, 4.3]), jnp.array([0.2, 1.2, 2.2]))
-    Array([0. , 4.4, 4.3], dtype=float32)
+    Args:
+      grad: An array with the dtype of `x`, or a Python scalar. `grad` and `x` broadcast against
+        each other, without a copy.
+      x: An array of floats, int8, uint8, int32 or int64.
+      threshold: A static number. It may be fractional, or outside the range of an integer `x`.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array with the operands' dtype and their broadcast shape.
+
+    Examples:
+      >>> threshold_grad(jnp.array([4.5, 4.4, 4.3]), jnp.array([0.2, 1.2, 2.2]))
+      Array([0. , 4.4, 4.3], dtype=float32)
     """
     check = _THRESHOLD_GRAD
     return _threshold_grad(
@@ -47,12 +59,24 @@ def threshold(
     *,
     implementation: Implementation = None,
 ) -> Array:
-    """`where(x <= threshold, value, x)`. A NaN is kept.
+    """Computes `where(x <= threshold, value, x)`.
 
-    `threshold` and `value` are static, and an integer `x` must be able to hold `value` exactly.
+    A NaN in `x` is kept. 16-bit floats are compared in float32, and integers exactly. The gradient
+    is 0 where `x <= threshold`, and passes unchanged elsewhere.
 
-    >>> threshold(jnp.array([0.5, 1.0, 1.5]), 1.0, -1.0)
-    Array([-1. , -1. ,  1.5], dtype=float32)
+    Args:
+      x: An array of floats, int8, uint8, int32 or int64.
+      threshold: A static number. It may be fractional, or outside the range of an integer `x`.
+      value: The static replacement. An integer `x` must be able to hold it exactly.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array with the shape and dtype of `x`.
+
+    Examples:
+      >>> threshold(jnp.array([0.5, 1.0, 1.5]), 1.0, -1.0)
+      Array([-1. , -1. ,  1.5], dtype=float32)
     """
     check = _THRESHOLD
     return _threshold(
@@ -65,10 +89,21 @@ def threshold(
 
 
 def relu(x: ArrayLike, *, implementation: Implementation = None) -> Array:
-    """`threshold(x, 0, 0)`. Its gradient at 0 is 0.
+    """Computes the rectified linear unit, `where(x <= 0, 0, x)`.
 
-    >>> relu(jnp.array([-1.0, 0.0, 2.0]))
-    Array([0., 0., 2.], dtype=float32)
+    A NaN in `x` is kept. The gradient at 0 is 0.
+
+    Args:
+      x: An array of floats, int8, uint8, int32 or int64.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array with the shape and dtype of `x`.
+
+    Examples:
+      >>> relu(jnp.array([-1.0, 0.0, 2.0]))
+      Array([0., 0., 2.], dtype=float32)
     """
     return _threshold(
         _RELU.array("x", x), _ZERO, _ZERO, dispatch_options("relu", implementation), _RELU
@@ -105,7 +140,7 @@ def _threshold(
 
 
 def _limit(threshold: float, dtype: np.dtype) -> Constant | None:
-    """The threshold in the dtype in which x is compared; None if no integer x is under it."""
+    """Returns the threshold in the dtype of the comparison, or None if no integer x is <= it."""
     if dtype in FLOATS:
         return Constant.of(_THRESHOLD.exactly("threshold", threshold, sum_dtype(dtype)))
     bounds = np.iinfo(dtype)

@@ -32,7 +32,7 @@ class Pooling(NamedTuple):
         return len(self.kernel_size)
 
     def space(self, array: Array) -> slice:
-        """Where the spatial axes are."""
+        """Returns the slice of the array's shape that holds the spatial axes."""
         end = array.ndim - self.channels_last
         return slice(end - self.rank, end)
 
@@ -63,7 +63,7 @@ class Pooling(NamedTuple):
             raise ValueError(self.check.error(argument, wanted, f"shape {array.shape}"))
 
     def windows(self, x: Array) -> tuple[Window, ...]:
-        """The three windows of the equal 3-D pool."""
+        """Checks `x`, and returns the window along each axis of the equivalent 3-D pool."""
         self.check_input("x", x)
         windows = [self._window(axis, n) for axis, n in enumerate(x.shape[self.space(x)])]
         return (UNIT,) * (3 - self.rank) + tuple(windows)

@@ -12,11 +12,13 @@ from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.pooling import MaxPool, MaxPoolGrad, narrowest_index
 from .arguments import INTEGERS
+from .pool_docs import POOL, POOL_GRAD, POOL_WITH_ARGMAX, documented
 from .pool_shapes import Pooling, Sizes, parse_pooling
 
 _INDEX_DTYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
+@documented(POOL, rank=3)
 def max_pool3d(
     x: ArrayLike,
     kernel_size: Sizes,
@@ -28,16 +30,12 @@ def max_pool3d(
     data_format: str = "NCDHW",
     implementation: Implementation = None,
 ) -> Array:
-    """The maximum of each window of a volume.
+    """Takes the maximum of each window of a volume.
 
-    `x` is a float array in `data_format`, "NCDHW" or "NDHWC", with or without N. Each window
-    attribute is an integer, or has one entry or three. `stride` defaults to `kernel_size`.
-    `padding` is at most half of `kernel_size`, or is "VALID" or "SAME". `ceil_mode` keeps a last
-    window that overhangs the input. NaN beats everything. The gradient goes to the first maximum.
-
-    >>> x = jnp.arange(16.0).reshape(1, 1, 2, 2, 4)
-    >>> max_pool3d(x, 2)
-    Array([[[[[13., 15.]]]]], dtype=float32)
+    Examples:
+      >>> x = jnp.arange(16.0).reshape(1, 1, 2, 2, 4)
+      >>> max_pool3d(x, 2)
+      Array([[[[[13., 15.]]]]], dtype=float32)
     """
     pooling = parse_pooling(
         "max_pool3d", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
@@ -45,6 +43,7 @@ def max_pool3d(
     return pool(pooling, x, None, implementation)[0]
 
 
+@documented(POOL_WITH_ARGMAX, rank=3)
 def max_pool3d_with_argmax(
     x: ArrayLike,
     kernel_size: Sizes,
@@ -57,16 +56,15 @@ def max_pool3d_with_argmax(
     index_dtype: DTypeLike = jnp.int32,
     implementation: Implementation = None,
 ) -> tuple[Array, Array]:
-    """`max_pool3d`, and where each maximum is. Follows MaxPool3DWithArgmax.
+    """Takes the maximum of each window of a volume, and finds its flat index.
 
-    argmax is `(d * H + h) * W + w` in the unpadded input, in both formats. The first maximum wins a
-    tie, and the last NaN beats everything. A dilated window with no tap inside the input gives -inf
-    and -1. `index_dtype` is int32, or int64 with x64 on.
+    It follows CANN's MaxPool3DWithArgmax.
 
-    >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
-    >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
-    >>> print(y.ravel(), argmax.ravel())
-    [5. 5. 5.] [1 1 3]
+    Examples:
+      >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
+      >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
+      >>> print(y.ravel(), argmax.ravel())
+      [5. 5. 5.] [1 1 3]
     """
     pooling = parse_pooling(
         "max_pool3d_with_argmax", 3, data_format, kernel_size, stride, padding, dilation, ceil_mode
@@ -74,6 +72,7 @@ def max_pool3d_with_argmax(
     return pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
+@documented(POOL_GRAD, rank=3)
 def max_pool3d_grad_with_argmax(
     x: ArrayLike,
     grad: ArrayLike,
@@ -87,16 +86,15 @@ def max_pool3d_grad_with_argmax(
     data_format: str = "NCDHW",
     implementation: Implementation = None,
 ) -> Array:
-    """Zeros like `x`, with each `grad` added at its `argmax`. Follows MaxPool3DGradWithArgmax.
+    """Computes the gradient of max pooling over a volume, from the pool's argmax.
 
-    Only the shape and dtype of `x` are used. `grad` and `argmax` have the shape of the pool's
-    result. An argmax outside the volume is dropped; one outside its own window may be added or
-    dropped.
+    It follows CANN's MaxPool3DGradWithArgmax.
 
-    >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
-    >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
-    >>> max_pool3d_grad_with_argmax(x, jnp.ones_like(y), argmax, (1, 1, 3), stride=1).ravel()
-    Array([0., 2., 0., 1., 0.], dtype=float32)
+    Examples:
+      >>> x = jnp.array([1.0, 5.0, 2.0, 5.0, 0.0]).reshape(1, 1, 1, 1, 5)
+      >>> y, argmax = max_pool3d_with_argmax(x, (1, 1, 3), stride=1)
+      >>> max_pool3d_grad_with_argmax(x, jnp.ones_like(y), argmax, (1, 1, 3), stride=1).ravel()
+      Array([0., 2., 0., 1., 0.], dtype=float32)
     """
     operator = "max_pool3d_grad_with_argmax"
     pooling = parse_pooling(

@@ -5,10 +5,12 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from ..core.dispatch import Implementation
+from .pool_docs import POOL, POOL_GRAD, POOL_WITH_ARGMAX, documented
 from .pool_shapes import Sizes, parse_pooling
 from .pooling import pool, pool_grad, pool_with_argmax
 
 
+@documented(POOL, rank=2)
 def max_pool2d(
     x: ArrayLike,
     kernel_size: Sizes,
@@ -20,11 +22,12 @@ def max_pool2d(
     data_format: str = "NCHW",
     implementation: Implementation = None,
 ) -> Array:
-    """`max_pool3d` for images, in "NCHW" or "NHWC".
+    """Takes the maximum of each window of an image.
 
-    >>> max_pool2d(jnp.arange(9.0).reshape(1, 3, 3), 2, ceil_mode=True)
-    Array([[[4., 5.],
-            [7., 8.]]], dtype=float32)
+    Examples:
+      >>> max_pool2d(jnp.arange(9.0).reshape(1, 3, 3), 2, ceil_mode=True)
+      Array([[[4., 5.],
+              [7., 8.]]], dtype=float32)
     """
     pooling = parse_pooling(
         "max_pool2d", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
@@ -32,6 +35,7 @@ def max_pool2d(
     return pool(pooling, x, None, implementation)[0]
 
 
+@documented(POOL_WITH_ARGMAX, rank=2)
 def max_pool2d_with_argmax(
     x: ArrayLike,
     kernel_size: Sizes,
@@ -44,11 +48,12 @@ def max_pool2d_with_argmax(
     index_dtype: DTypeLike = jnp.int32,
     implementation: Implementation = None,
 ) -> tuple[Array, Array]:
-    """`max_pool3d_with_argmax` for images. argmax is `h * W + w`.
+    """Takes the maximum of each window of an image, and finds its flat index.
 
-    >>> y, argmax = max_pool2d_with_argmax(jnp.array([[[1.0, 2.0], [9.0, 3.0]]]), 2)
-    >>> print(y, argmax)
-    [[[9.]]] [[[2]]]
+    Examples:
+      >>> y, argmax = max_pool2d_with_argmax(jnp.array([[[1.0, 2.0], [9.0, 3.0]]]), 2)
+      >>> print(y, argmax)
+      [[[9.]]] [[[2]]]
     """
     pooling = parse_pooling(
         "max_pool2d_with_argmax", 2, data_format, kernel_size, stride, padding, dilation, ceil_mode
@@ -56,6 +61,7 @@ def max_pool2d_with_argmax(
     return pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
+@documented(POOL_GRAD, rank=2)
 def max_pool2d_grad_with_argmax(
     x: ArrayLike,
     grad: ArrayLike,
@@ -69,12 +75,13 @@ def max_pool2d_grad_with_argmax(
     data_format: str = "NCHW",
     implementation: Implementation = None,
 ) -> Array:
-    """`max_pool3d_grad_with_argmax` for images.
+    """Computes the gradient of max pooling over an image, from the pool's argmax.
 
-    >>> x, grad, argmax = jnp.zeros((1, 2, 2)), jnp.array([[[7.0]]]), jnp.array([[[2]]])
-    >>> max_pool2d_grad_with_argmax(x, grad, argmax, 2)
-    Array([[[0., 0.],
-            [7., 0.]]], dtype=float32)
+    Examples:
+      >>> x, grad, argmax = jnp.zeros((1, 2, 2)), jnp.array([[[7.0]]]), jnp.array([[[2]]])
+      >>> max_pool2d_grad_with_argmax(x, grad, argmax, 2)
+      Array([[[0., 0.],
+              [7., 0.]]], dtype=float32)
     """
     operator = "max_pool2d_grad_with_argmax"
     pooling = parse_pooling(
@@ -83,6 +90,7 @@ def max_pool2d_grad_with_argmax(
     return pool_grad(pooling, x, grad, argmax, implementation)
 
 
+@documented(POOL, rank=1)
 def max_pool1d(
     x: ArrayLike,
     kernel_size: Sizes,
@@ -94,10 +102,11 @@ def max_pool1d(
     data_format: str = "NCW",
     implementation: Implementation = None,
 ) -> Array:
-    """`max_pool3d` for sequences, in "NCW" or "NWC".
+    """Takes the maximum of each window of a sequence.
 
-    >>> max_pool1d(jnp.array([[1.0, 9.0, 2.0, 8.0]]), 2, stride=1, dilation=2)
-    Array([[2., 9.]], dtype=float32)
+    Examples:
+      >>> max_pool1d(jnp.array([[1.0, 9.0, 2.0, 8.0]]), 2, stride=1, dilation=2)
+      Array([[2., 9.]], dtype=float32)
     """
     pooling = parse_pooling(
         "max_pool1d", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
@@ -105,6 +114,7 @@ def max_pool1d(
     return pool(pooling, x, None, implementation)[0]
 
 
+@documented(POOL_WITH_ARGMAX, rank=1)
 def max_pool1d_with_argmax(
     x: ArrayLike,
     kernel_size: Sizes,
@@ -117,11 +127,12 @@ def max_pool1d_with_argmax(
     index_dtype: DTypeLike = jnp.int32,
     implementation: Implementation = None,
 ) -> tuple[Array, Array]:
-    """`max_pool3d_with_argmax` for sequences. argmax is the position along W.
+    """Takes the maximum of each window of a sequence, and finds its flat index.
 
-    >>> y, argmax = max_pool1d_with_argmax(jnp.array([[1.0, 9.0, 8.0, 2.0]]), 2)
-    >>> print(y, argmax)
-    [[9. 8.]] [[1 2]]
+    Examples:
+      >>> y, argmax = max_pool1d_with_argmax(jnp.array([[1.0, 9.0, 8.0, 2.0]]), 2)
+      >>> print(y, argmax)
+      [[9. 8.]] [[1 2]]
     """
     pooling = parse_pooling(
         "max_pool1d_with_argmax", 1, data_format, kernel_size, stride, padding, dilation, ceil_mode
@@ -129,6 +140,7 @@ def max_pool1d_with_argmax(
     return pool_with_argmax(pooling, x, index_dtype, implementation)
 
 
+@documented(POOL_GRAD, rank=1)
 def max_pool1d_grad_with_argmax(
     x: ArrayLike,
     grad: ArrayLike,
@@ -142,11 +154,12 @@ def max_pool1d_grad_with_argmax(
     data_format: str = "NCW",
     implementation: Implementation = None,
 ) -> Array:
-    """`max_pool3d_grad_with_argmax` for sequences.
+    """Computes the gradient of max pooling over a sequence, from the pool's argmax.
 
-    >>> x, grad, argmax = jnp.zeros((1, 4)), jnp.array([[5.0, 7.0]]), jnp.array([[1, 2]])
-    >>> max_pool1d_grad_with_argmax(x, grad, argmax, 2)
-    Array([[0., 5., 7., 0.]], dtype=float32)
+    Examples:
+      >>> x, grad, argmax = jnp.zeros((1, 4)), jnp.array([[5.0, 7.0]]), jnp.array([[1, 2]])
+      >>> max_pool1d_grad_with_argmax(x, grad, argmax, 2)
+      Array([[0., 5., 7., 0.]], dtype=float32)
     """
     operator = "max_pool1d_grad_with_argmax"
     pooling = parse_pooling(

@@ -20,17 +20,25 @@ _L2_LOSS, _NORM = Check("l2_loss"), Check("euclidean_norm")
 def l2_loss(
     x: ArrayLike, *, dtype: DTypeLike | None = None, implementation: Implementation = None
 ) -> Array:
-    """`sum(x * x) / 2`, **of shape (1,)**. Follows L2Loss.
+    """Computes `sum(x * x) / 2`, as an array of shape `(1,)`.
 
-    `jax.grad` wants a scalar, so index the result:
+    `jax.grad` needs a scalar, so index the result. 16-bit floats are summed in float32. A result
+    that fits the dtype is finite even where a square is not. It follows CANN's L2Loss.
 
-    >>> jax.grad(lambda x: l2_loss(x)[0])(jnp.array([1.0, 2.0]))
-    Array([1., 2.], dtype=float32)
-    >>> l2_loss(jnp.ones((2, 8)))
-    Array([8.], dtype=float32)
+    Args:
+      x: A float array of any shape. An empty one gives 0.
+      dtype: The result's float dtype. None means that of `x`.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
 
-    The result has the float dtype of `x`, or `dtype`. Halves are summed in float32, and a result
-    that fits is finite even where a square is not.
+    Returns:
+      The loss, of shape `(1,)`.
+
+    Examples:
+      >>> l2_loss(jnp.ones((2, 8)))
+      Array([8.], dtype=float32)
+      >>> jax.grad(lambda x: l2_loss(x)[0])(jnp.array([1.0, 2.0]))
+      Array([1., 2.], dtype=float32)
     """
     check = _L2_LOSS
     dtype = None if dtype is None else check.dtype("dtype", dtype, FLOATS)
@@ -44,13 +52,27 @@ def euclidean_norm(
     *,
     implementation: Implementation = None,
 ) -> Array:
-    """`sqrt(sum(x * x))` over `axis`, whatever the squares' range. Follows EuclideanNorm.
+    """Computes `sqrt(sum(x * x))` over some axes.
 
-    None **and an empty sequence** reduce all axes. `x` is a float or int32 array, and the result
-    has its dtype; int32 is truncated and saturated. The gradient is 0 where the norm is 0.
+    A norm that fits the dtype is right even where the squares overflow or underflow. A NaN gives
+    NaN; otherwise an inf gives inf. The gradient is 0 where the norm is 0. It follows CANN's
+    EuclideanNorm.
 
-    >>> euclidean_norm(jnp.array([[3.0, 4.0], [3e20, 4e20]]), axis=1)
-    Array([5.e+00, 5.e+20], dtype=float32)
+    Args:
+      x: A float or int32 array. A scalar counts as shape `(1,)`. int32 is computed in float32, and
+        the norm is then truncated and saturated.
+      axis: The static axis or axes to reduce, without repeats. Both None and an empty sequence
+        reduce all axes. An axis of length 0 gives zeros.
+      keepdims: Whether the reduced axes stay in the result, with length 1.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      The norms, in the dtype of `x`.
+
+    Examples:
+      >>> euclidean_norm(jnp.array([[3.0, 4.0], [3e20, 4e20]]), axis=1)
+      Array([5.e+00, 5.e+20], dtype=float32)
     """
     check = _NORM
     return _euclidean_norm(

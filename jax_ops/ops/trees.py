@@ -22,22 +22,43 @@ _L2_LOSS, _NORM, _CLIP = map(Check, ("tree_l2_loss", "global_norm", "clip_by_glo
 
 
 def tree_l2_loss(tree: Any, *, implementation: Implementation = None) -> Array:
-    """`l2_loss` of all the leaves together, as a float32 scalar (float64 if a leaf is).
+    """Computes `sum(x * x) / 2` over all the leaves of a pytree, as for weight decay.
 
-    Leaves may differ in float dtype, or be empty. None is copied.
+    No leaf is concatenated or copied.
 
-    >>> tree_l2_loss({"w": jnp.ones((2, 3)), "b": jnp.ones(2, jnp.bfloat16)})
-    Array(4., dtype=float32)
+    Args:
+      tree: A pytree of float arrays, or one array. Leaves may differ in dtype, or be empty.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      A scalar of shape `()`. It is float32, or float64 if a leaf is.
+
+    Examples:
+      >>> tree_l2_loss({"w": jnp.ones((2, 3)), "b": jnp.ones(2, jnp.bfloat16)})
+      Array(4., dtype=float32)
     """
     dispatch = dispatch_options(_L2_LOSS.operator, implementation)
     return _traced_reduce(_as_arrays(_L2_LOSS, tree), L2Loss, dispatch, _L2_LOSS)[0]
 
 
 def global_norm(tree: Any, *, implementation: Implementation = None) -> Array:
-    """`euclidean_norm` of all the leaves together, as a float32 scalar (float64 if a leaf is).
+    """Computes `sqrt(sum(x * x))` over all the leaves of a pytree.
 
-    >>> global_norm([jnp.array([3.0]), {"b": jnp.array(4.0)}])
-    Array(5., dtype=float32)
+    A norm that fits the dtype is right even where the squares overflow or underflow. The gradient
+    is 0 where the norm is 0. No leaf is concatenated or copied.
+
+    Args:
+      tree: A pytree of float arrays, or one array. Leaves may differ in dtype, or be empty.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      A scalar of shape `()`. It is float32, or float64 if a leaf is.
+
+    Examples:
+      >>> global_norm([jnp.array([3.0]), {"b": jnp.array(4.0)}])
+      Array(5., dtype=float32)
     """
     dispatch = dispatch_options(_NORM.operator, implementation)
     return _traced_reduce(_as_arrays(_NORM, tree), Norm, dispatch, _NORM)[0]
@@ -46,14 +67,25 @@ def global_norm(tree: Any, *, implementation: Implementation = None) -> Array:
 def clip_by_global_norm(
     tree: Tree, max_norm: ArrayLike, *, implementation: Implementation = None
 ) -> tuple[Tree, Array]:
-    """Scales the leaves down, if need be, to a `global_norm` of `max_norm`.
+    """Scales the leaves of a pytree down, so that their global norm is at most `max_norm`.
 
-    Returns the tree, each leaf in its own dtype, and its norm before clipping. `max_norm` is a
-    scalar of at least 0, and may be traced; a traced one that is negative or NaN turns the leaves
-    to NaN.
+    The global norm is `sqrt(sum(x * x))` over all the leaves. If it exceeds `max_norm`, every leaf
+    is multiplied by `max_norm / norm`. Otherwise the leaves keep their values.
 
-    >>> clip_by_global_norm({"w": jnp.array([6.0, 8.0])}, 5.0)
-    ({'w': Array([3., 4.], dtype=float32)}, Array(10., dtype=float32))
+    Args:
+      tree: A pytree of float arrays, or one array. Leaves may differ in dtype, or be empty.
+      max_norm: A scalar of at least 0, which may be traced. A negative or NaN one raises
+        ValueError, or, if it is a JAX array, turns the leaves to NaN.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      `(clipped, norm)`. `clipped` has the structure and dtypes of `tree`. `norm` is the global norm
+      before clipping: a float32 scalar, or float64 if a leaf is.
+
+    Examples:
+      >>> clip_by_global_norm({"w": jnp.array([6.0, 8.0])}, 5.0)
+      ({'w': Array([3., 4.], dtype=float32)}, Array(10., dtype=float32))
     """
     limit = _CLIP.scalar_like("max_norm", max_norm, float)
     if not isinstance(limit, jax.Array) and not limit.ndim and not limit.real >= 0:
@@ -92,9 +124,12 @@ def _traced_clip(tree: Tree, max_norm: Array, dispatch: DispatchOptions) -> tupl
     norm, total, scale = _traced_reduce(tree, ScaledNorm, dispatch, _CLIP)
     max_norm = max_norm.astype(norm.dtype)
     valid = (max_norm >= 0).astype(norm.dtype)
-    max_norm = max_norm * valid / valid  # A NaN constant would alarm `jax_debug_nans`.
+    # An invalid max_norm becomes NaN by 0 / 0. Selecting a NaN constant instead could make
+    # `jax_debug_nans` raise on valid calls too.
+    max_norm = max_norm * valid / valid
     within = norm <= max_norm
-    # The ratio max_norm / norm may be out of range where the clipped leaves are not.
+    # The ratio max_norm / norm may underflow even where the clipped leaves are in range, so the
+    # leaves are scaled in two steps.
     root = jnp.sqrt(jnp.where(within, 1, total))
     factor, divisor = split_norm(root, jax.lax.stop_gradient(jnp.where(within, 1, scale)))
     factor = jnp.where(within, 1, factor)

@@ -13,9 +13,11 @@ from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.pooling import narrowest_index
 from ..primitives.unpooling import Unpool
 from .arguments import INTEGERS, surely_less
+from .pool_docs import UNPOOL, documented
 from .pool_shapes import Pooling, Sizes, parse_pooling
 
 
+@documented(UNPOOL, rank=3)
 def max_unpool3d(
     y: ArrayLike,
     argmax: ArrayLike,
@@ -27,21 +29,18 @@ def max_unpool3d(
     data_format: str = "NCDHW",
     implementation: Implementation = None,
 ) -> Array:
-    """Zeros, with each `y` written at its `argmax`: a partial inverse of `max_pool3d_with_argmax`.
+    """Writes pooled maxima back into a volume of zeros: a partial inverse of max pooling.
 
-    Of equal indices the last wins, and only the winner gets a gradient. An index outside the output
-    is dropped. `output_size` is the spatial shape, by default `(n - 1) * stride - 2 * padding +
-    kernel_size`. Pass that of the pool's input if the pool left some of it out, or used
-    `ceil_mode`, dilation or "SAME".
-
-    >>> y, argmax = max_pool3d_with_argmax(jnp.arange(8.0).reshape(1, 2, 2, 2), 2)
-    >>> max_unpool3d(y, argmax, 2).ravel()
-    Array([0., 0., 0., 0., 0., 0., 0., 7.], dtype=float32)
+    Examples:
+      >>> y, argmax = max_pool3d_with_argmax(jnp.arange(8.0).reshape(1, 2, 2, 2), 2)
+      >>> max_unpool3d(y, argmax, 2).ravel()
+      Array([0., 0., 0., 0., 0., 0., 0., 7.], dtype=float32)
     """
     pooling = parse_pooling("max_unpool3d", 3, data_format, kernel_size, stride, padding)
     return _unpool(pooling, y, argmax, output_size, implementation)
 
 
+@documented(UNPOOL, rank=2)
 def max_unpool2d(
     y: ArrayLike,
     argmax: ArrayLike,
@@ -53,16 +52,18 @@ def max_unpool2d(
     data_format: str = "NCHW",
     implementation: Implementation = None,
 ) -> Array:
-    """`max_unpool3d` for images, in "NCHW" or "NHWC".
+    """Writes pooled maxima back into an image of zeros: a partial inverse of max pooling.
 
-    >>> max_unpool2d(jnp.array([[[9.0]]]), jnp.array([[[2]]]), 2)
-    Array([[[0., 0.],
-            [9., 0.]]], dtype=float32)
+    Examples:
+      >>> max_unpool2d(jnp.array([[[9.0]]]), jnp.array([[[2]]]), 2)
+      Array([[[0., 0.],
+              [9., 0.]]], dtype=float32)
     """
     pooling = parse_pooling("max_unpool2d", 2, data_format, kernel_size, stride, padding)
     return _unpool(pooling, y, argmax, output_size, implementation)
 
 
+@documented(UNPOOL, rank=1)
 def max_unpool1d(
     y: ArrayLike,
     argmax: ArrayLike,
@@ -74,10 +75,11 @@ def max_unpool1d(
     data_format: str = "NCW",
     implementation: Implementation = None,
 ) -> Array:
-    """`max_unpool3d` for sequences, in "NCW" or "NWC".
+    """Writes pooled maxima back into a sequence of zeros: a partial inverse of max pooling.
 
-    >>> max_unpool1d(jnp.array([[9.0, 8.0]]), jnp.array([[1, 2]]), 2, output_size=5)
-    Array([[0., 9., 8., 0., 0.]], dtype=float32)
+    Examples:
+      >>> max_unpool1d(jnp.array([[9.0, 8.0]]), jnp.array([[1, 2]]), 2, output_size=5)
+      Array([[0., 9., 8., 0., 0.]], dtype=float32)
     """
     pooling = parse_pooling("max_unpool1d", 1, data_format, kernel_size, stride, padding)
     return _unpool(pooling, y, argmax, output_size, implementation)
