@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jax_ops import relu, threshold, threshold_grad
-from tests.support import FLOATS, assert_same, only
+from tests.support import FLOATS, assert_identical, assert_same, only
 
 from .cases import Threshold, ThresholdGrad, check
 
@@ -26,10 +26,10 @@ def test_the_contracts_examples(backend):
 
     grad, x = np.float32([4.5, 4.4, 4.3, 4.2]), np.float32([0.2, 1.2, 2.2, 3.2])
     tenth, integers = np.array([0.10009765625], jnp.bfloat16), np.int8([-128, -1, 0])
-    plain, crossed, half, *whole = examples(grad, x, tenth, integers)
+    plain, crossed, rounded, *whole = examples(grad, x, tenth, integers)
     assert_same(plain, [0, 4.4, 4.3, 4.2], "float32")
     assert_same(crossed, np.outer(grad, [0, 1, 1, 1] * 2), "float32")
-    assert_same(half, [1], "bfloat16")
+    assert_same(rounded, [1], "bfloat16")
     assert_same(whole, [[0, 0, 7], [7, 7, 7], [0, 0, 0]], "int8")
 
 
@@ -43,7 +43,7 @@ def test_it_selects_and_lets_nan_through(backend):
 def test_relu_has_no_gradient_at_zero(backend):
     x = np.float32([-1, -0.0, 0, 2, NAN])
     y, pullback = jax.vjp(lambda x: relu(x, implementation=backend.dispatch), x)
-    assert_same(y, [0, 0, 0, 2, NAN], "float32")
+    assert_identical(y, [0, 0, 0, 2, NAN], "float32")
     assert_same(pullback(np.ones_like(x))[0], [0, 0, 0, 1, 1], "float32")
 
 
@@ -99,6 +99,11 @@ def test_broadcasting(backend):
         ThresholdGrad((1, 3), (0, 3)),
         Threshold((), gradients=False),
     )
+
+
+def test_a_symbolic_axis_is_broadcast():
+    grad = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 1, 6"), np.float32)
+    assert jax.eval_shape(threshold_grad, grad, np.ones((4, 6))).shape == (grad.shape[0], 4, 6)
 
 
 def test_a_broadcast_gradient_is_summed_in_float32(backend):

@@ -9,107 +9,97 @@ import pytest
 import jax_ops
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
+from tests.records import FAMILIES
+from tests.records.marks import for_records
 from tests.support import assert_close, implementations_in, only, require_native
-
-from .calls import CALLS
-
-every_call = pytest.mark.parametrize("call", CALLS.values(), ids=list(CALLS))
-one_call_of_each_family = pytest.mark.parametrize(
-    "name", ["threshold", "euclidean_norm", "max_pool2d", "scatter_nd_max"]
-)
 
 
 def gradient_of(function):
-    def total(arrays):
-        return jax.tree.leaves(function(arrays))[0].sum()
+    def total(operands):
+        return jax.tree.leaves(function(operands))[0].sum()
 
     return jax.value_and_grad(total, allow_int=True)
 
 
-def test_every_public_operator_has_a_call():
-    assert {*CALLS, "explain"} == set(jax_ops.__all__)
-
-
-@every_call
-def test_eval_shape_needs_no_kernel(call):
+@for_records()
+def test_eval_shape_needs_no_kernel(record):
     # This dispatch is refused as soon as a kernel is chosen.
     impossible = DispatchOptions("native", PROFILES["ascend950"])
-    first, *_ = jax.tree.leaves(call.eval_shape(implementation=impossible))
-    assert (first.shape, first.dtype) == (call.result, np.float32)
+    first, *_ = jax.tree.leaves(record.eval_shape(implementation=impossible))
+    expected, *_ = jax.tree.leaves(record.reference(*record.arrays()))
+    assert (first.shape, first.dtype) == (expected.shape, np.float32)
     with pytest.raises(NotImplementedError, match="CPU only"):
-        call(implementation=impossible)
+        record.call(implementation=impossible)
 
 
-@every_call
-def test_a_symbolic_batch_passes_through_the_shape_rules(call):
+@for_records()
+def test_a_symbolic_batch_passes_through_the_shape_rules(record):
+    def result_shape(length):
+        def resized(array):
+            shape = (length, *array.shape[1:])[: array.ndim]
+            return jax.ShapeDtypeStruct(shape, array.dtype)
+
+        return jax.tree.leaves(record.eval_shape(**jax.tree.map(resized, record.operands())))[
+            0
+        ].shape
+
     (n,) = jax.export.symbolic_shape("n")
-    arrays = {
-        name: jax.ShapeDtypeStruct((n, *array.shape[1:]), array.dtype)
-        for name, array in call.arrays.items()
-    }
-    if call.name == "threshold_grad":
-        arrays["x"] = call.arrays["x"]
-    first, *_ = jax.tree.leaves(call.eval_shape(**arrays))
-    has_no_batch = any(word in call.name for word in ("loss", "segment")) or not call.result
-    assert first.shape == (call.result if has_no_batch else (n, *call.result[1:]))
+    assert result_shape(n) == tuple(n if length == 101 else length for length in result_shape(101))
 
 
-@every_call
-def test_the_gradient_takes_the_same_implementation(backend, call):
-    function, arrays = call.of_arrays(implementation=backend.dispatch)
-    entries = jax_ops.explain(gradient_of(function), arrays)
+@for_records()
+def test_the_gradient_takes_the_same_implementation(backend, record):
+    function, operands = record.of_operands(implementation=backend.dispatch)
+    entries = jax_ops.explain(gradient_of(function), operands)
     assert {entry.implementation for entry in entries} == {backend.dispatch.implementation}
     assert not any(entry.reason for entry in entries)
 
 
 @pytest.mark.quick
-@one_call_of_each_family
-def test_the_program_holds_the_named_implementation(backend, name):
-    function, arrays = CALLS[name].of_arrays(implementation=backend.dispatch)
-    assert implementations_in(function, arrays) == {backend.dispatch.implementation}
+@for_records(FAMILIES)
+def test_the_program_holds_the_named_implementation(backend, record):
+    function, operands = record.of_operands(implementation=backend.dispatch)
+    assert implementations_in(function, operands) == {backend.dispatch.implementation}
 
 
-@every_call
-def test_the_default_is_the_platforms_kernel(call):
+@for_records()
+def test_the_default_is_the_platforms_kernel(record):
     if jax.default_backend() == "cpu":
         require_native()
-    function, arrays = call.of_arrays()
+    function, operands = record.of_operands()
     expected = "native" if jax.default_backend() == "cpu" else "pallas"
-    assert implementations_in(gradient_of(function), arrays) == {expected}
+    assert implementations_in(gradient_of(function), operands) == {expected}
 
 
 @only("native")
-@pytest.mark.parametrize(
-    ("name", "kernels"),
-    [("threshold", 2), ("euclidean_norm", 2), ("max_pool2d", 2), ("scatter_nd_max", 3)],
-)
-def test_the_backward_kernels_are_in_the_compiled_program(backend, name, kernels):
-    function, arrays = CALLS[name].of_arrays(implementation=backend.dispatch)
-    program = jax.jit(gradient_of(function)).lower(arrays).compile().as_text()
-    assert program.count('custom_call_target="jax_ops') == kernels
+@for_records(FAMILIES)
+def test_the_backward_kernels_are_in_the_compiled_program(backend, record):
+    function, operands = record.of_operands(implementation=backend.dispatch)
+    program = jax.jit(gradient_of(function)).lower(operands).compile().as_text()
+    kernels = record.gradient_kernels + record.named_native_kernels
+    assert program.count('custom_call_target="jax_ops') == len(kernels)
 
 
-@one_call_of_each_family
-def test_pallas_by_name_runs_on_any_machine(name):
-    assert_close(CALLS[name](implementation="pallas"), CALLS[name](implementation="xla"))
+@for_records(FAMILIES)
+def test_pallas_by_name_runs_on_any_machine(record):
+    assert_close(record.call(implementation="pallas"), record.call(implementation="xla"))
 
 
-@one_call_of_each_family
+@for_records(FAMILIES)
 @pytest.mark.parametrize(
     ("backend", "dtype"),
     [("native", "float64"), ("tpu", "float64"), ("tpu", "float16")],
     indirect=["backend"],
 )
-def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, name, x64):
+def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, record, x64):
     assert not backend.serves(dtype)
-    call = CALLS[name]
-    arrays = {n: a.astype(dtype) if a.dtype.kind == "f" else a for n, a in call.arrays.items()}
+    operands = record.operands_in(dtype)
     with pytest.raises(NotImplementedError, match=f"can't serve this call: .*({dtype}|64-bit)"):
-        call(**arrays, implementation=backend.dispatch)
+        record.call(**operands, implementation=backend.dispatch)
 
     default = replace(backend.dispatch, implementation=None)
-    function, arrays = call.of_arrays(**arrays, implementation=default)
-    assert implementations_in(function, arrays) == {"xla"}
-    (entry,) = jax_ops.explain(function, arrays)
+    function, operands = record.of_operands(**operands, implementation=default)
+    assert implementations_in(function, operands) == {"xla"}
+    (entry,) = jax_ops.explain(function, operands)
     assert entry.implementation == "xla"
     assert entry.reason

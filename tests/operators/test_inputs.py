@@ -3,21 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 import jax_ops
-from tests.support import INTEGERS, assert_same, only
-
-from .calls import CALLS
+from tests.records import DISTINCT, RECORDS
+from tests.records.marks import for_records, for_records_with
+from tests.support import INTEGERS, assert_same, only, whole_numbers
 
 # The arguments are put in a standard form before any back end sees them.
 pytestmark = only("native")
-
-ONE_OF_EACH_KIND = [
-    *("l2_loss", "euclidean_norm", "threshold_grad", "relu", "clip_by_global_norm"),
-    *("max_pool2d_with_argmax", "max_pool3d_grad_with_argmax", "max_unpool1d"),
-    *("scatter_nd_min", "segment_max"),
-]
 
 
 def strided(array):
@@ -42,14 +35,14 @@ def of_64_bits(array):
     return array.astype(f"{array.dtype.kind}8")
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
-def test_numpy_arrays_in_any_layout(backend, name):
-    call, dispatch = CALLS[name], backend.dispatch
-    clean = call(**jax.tree.map(jnp.asarray, call.arrays), implementation=dispatch)
+@for_records()
+def test_numpy_arrays_in_any_layout(backend, record):
+    arrays, function = record.arrays(), record.function(backend.dispatch)
+    clean = function(*map(jnp.asarray, arrays))
     for disguise in (np.asfortranarray, strided, read_only, unaligned, big_endian, of_64_bits):
-        arrays = {argument: disguise(array.copy()) for argument, array in call.arrays.items()}
-        jax.tree.map(assert_same, call(**arrays, implementation=dispatch), clean)
-        jax.tree.map(np.testing.assert_array_equal, arrays, call.arrays)
+        disguised = [disguise(array.copy()) if array.ndim else array for array in arrays]
+        jax.tree.map(assert_same, function(*disguised), clean)
+        jax.tree.map(np.testing.assert_array_equal, disguised, arrays)
 
 
 def test_ml_dtypes_arrays_and_scalars(backend):
@@ -65,64 +58,59 @@ def test_python_scalars(backend):
     assert_same(jax_ops.euclidean_norm(-3, implementation=dispatch), 3, "int32")
     assert_same(jax_ops.global_norm([3.0, 4.0], implementation=dispatch), 5, "float32")
 
-    def threshold(grad, x):
+    def masked(grad, x):
         return jax_ops.threshold_grad(grad, x, implementation=dispatch)
 
-    halves = np.float16([0, 2])
-    for function in (threshold, jax.jit(threshold)):
-        assert_same(function(3, halves), [0, 3], "float16")
-        assert_same(function(halves, 1.5), halves)
+    x = np.float16([0, 2])
+    for function in (masked, jax.jit(masked)):
+        assert_same(function(3, x), [0, 3], "float16")
+        assert_same(function(x, 1.5), x)
         assert_same(function(3, np.uint8([0, 2])), [0, 3], "uint8")
         assert_same(function(2.5, 3), 2.5, "float32")
         assert_same(function(3, 2.5), 3, "float32")
 
 
-def test_indices_of_every_integer_dtype(backend):
-    call = CALLS["segment_max"]
-    clean = call(fill_value=0, implementation=backend.dispatch)
+def with_indices(backend, record, indices):
+    return record.call(**{record.indices: indices}, implementation=backend.dispatch)
+
+
+@for_records_with("indices", among=DISTINCT)
+def test_indices_of_every_integer_dtype(backend, record):
+    usual = record.operands()[record.indices]
+    clean = with_indices(backend, record, usual)
     for dtype in (*INTEGERS, "int64", "uint64"):
-        ids = call.arrays["segment_ids"].astype(dtype)
-        assert_same(call(segment_ids=ids, fill_value=0, implementation=backend.dispatch), clean)
+        assert_same(with_indices(backend, record, usual.astype(dtype)), clean)
 
 
-@pytest.mark.parametrize(
-    ("name", "argument"),
-    [
-        ("scatter_nd_min", "indices"),
-        ("segment_max", "segment_ids"),
-        ("max_pool3d_grad_with_argmax", "argmax"),
-        ("max_unpool1d", "argmax"),
-    ],
-)
-def test_an_index_too_large_for_int32_is_dropped(backend, name, argument):
-    call = CALLS[name]
-    usual = call.arrays[argument]
-    dropped = call(**{argument: np.full_like(usual, -1)}, implementation=backend.dispatch)
-    assert not np.array_equal(call(implementation=backend.dispatch), dropped)
+@for_records_with("indices")
+def test_an_index_too_large_for_int32_is_dropped(backend, record):
+    usual = record.operands()[record.indices]
+    dropped = with_indices(backend, record, np.full_like(usual, -1))
+    assert not np.array_equal(with_indices(backend, record, usual), dropped)
     for offset in (np.int64(2**32), np.int64(-(2**63)), np.uint64(2**63)):
-        wrapping = usual.astype(offset.dtype) + offset
-        assert_same(call(**{argument: wrapping}, implementation=backend.dispatch), dropped)
+        assert_same(with_indices(backend, record, usual.astype(offset.dtype) + offset), dropped)
 
 
 def test_attributes_as_lists_numpy_scalars_and_arrays(backend):
     def same(name, clean, *others):
-        expected = CALLS[name](**clean, implementation=backend.dispatch)
+        expected = RECORDS[name].call(**clean, implementation=backend.dispatch)
         for other in others:
-            result = CALLS[name](**{**clean, **other}, implementation=backend.dispatch)
+            result = RECORDS[name].call(**{**clean, **other}, implementation=backend.dispatch)
             jax.tree.map(assert_same, result, expected)
 
     twos = [[2], (2, 2, 2), np.int8(2), np.array(2), np.uint64([2, 2, 2]), jnp.array([2, 2, 2])]
     twos += [[np.int64(2), jnp.array(2), 2], range(2, 3)]
     same(
         "max_pool3d_with_argmax",
-        {"kernel_size": 2, "stride": 2, "padding": 1, "dilation": 2, "ceil_mode": True},
+        {"x": whole_numbers((2, 3, 4, 4, 4)), "data_format": "NCDHW", "ceil_mode": True}
+        | {"kernel_size": 2, "stride": 2, "padding": 1, "dilation": 2},
         *({name: two} for name in ("kernel_size", "stride", "dilation") for two in twos),
         *({"stride": empty} for empty in (None, (), [], np.array([], int))),
         *({"padding": np.int16([1])}, {"ceil_mode": np.True_}, {"ceil_mode": 1}),
         *({"index_dtype": dtype} for dtype in ("int32", np.int32, np.dtype("i4"))),
         {"data_format": np.str_("NCDHW")},
     )
-    same("euclidean_norm", {"axis": 1}, *({"axis": a} for a in ([-1], np.int8(1), jnp.array([1]))))
-    same("euclidean_norm", {"axis": None}, *({"axis": a} for a in ([], np.array([]), range(2))))
+    same("euclidean_norm", {"axis": 1}, *({"axis": a} for a in ([-2], np.int8(1), jnp.array([1]))))
+    same("euclidean_norm", {"axis": None}, *({"axis": a} for a in ([], np.array([]), range(3))))
     same("threshold", {"threshold": 2}, *({"threshold": t} for t in (np.float16(2), jnp.array(2))))
     same("segment_min", {"num_segments": 5}, {"num_segments": jnp.array(4).max() + 1})

@@ -8,7 +8,7 @@ from jax import lax
 
 import jax_ops
 from jax_ops import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
-from tests.support import INTEGERS, assert_same, jit_quickly, normal, only
+from tests.support import INTEGERS, assert_identical, assert_same, jit_quickly, normal, only
 
 from .cases import Pool, PoolGrad, check
 
@@ -25,7 +25,7 @@ NAN, INF = np.nan, np.inf
         (
             [-INF, -INF, NAN, INF, NAN, -0.0, 0, -1],
             (3, 3, 1, 1, False),
-            [-INF, NAN, 0],
+            [-INF, NAN, -0.0],
             [0, 4, 5],
             [1, 0, 0, 0, 1, 1, 0, 0],
         ),
@@ -43,7 +43,7 @@ def test_the_contracts_rows(backend, row, window, y, argmax, gradient):
         return results[0].sum(), results
 
     of_x, results = jit_quickly(jax.grad(total, has_aux=True), backend.dispatch)(x)
-    assert_same(results[0], [[[[y]]]], "float32")
+    assert_identical(results[0], [[[[y]]]], "float32")
     assert_same(results[1], [[[[argmax]]]], "int32")
     assert_same(of_x, [[[[gradient]]]], "float32")
 
@@ -63,7 +63,7 @@ def test_both_layouts(backend, data_format):
     check(backend.dispatch, Pool((2, 3, 4, 5, 9), (2, 3, 3), 2, 1, data_format=data_format))
 
 
-def test_halves_with_no_batch_axis(backend):
+def test_16_bit_floats_with_no_batch_axis(backend):
     cases = [
         Pool((3, 4, 5, 6), 2, 1, dtype="bfloat16", data_format="NDHWC"),
         Pool((2, 3, 5, 19), 2, dtype="float16", ceil_mode=True),
@@ -128,7 +128,7 @@ def test_an_argmax_outside_its_window_is_added_or_dropped(backend, data_format):
     assert np.all((result >= 0) & (result <= case.added(grad, argmax)))
 
 
-def test_the_gradient_of_halves_is_summed_in_float32(backend):
+def test_the_gradient_of_16_bit_floats_is_summed_in_float32(backend):
     # All 18 * 18 windows hold the centre, and bfloat16 can't count past 256.
     x, grad = np.zeros((1, 35, 35), jnp.bfloat16), np.ones((1, 18, 18), jnp.bfloat16)
     argmax = np.full(grad.shape, 17 * 35 + 17, np.int32)

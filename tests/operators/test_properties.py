@@ -2,42 +2,40 @@
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.support import examples
+from tests.records import BY_FAMILY
+from tests.records.drawing import drawn_cases, drawn_dispatches
+from tests.support import examples, x64_set_to
 
 from .cases import check
-from .draws import Draws
 
-_SHARES = {
-    "elementwise": 1,
-    "reduction": 1,
-    "pooling": 2,
-    "scatter": 1,
-    "trees": 0.25,
-    "unpooling": 0.5,
-    "segments": 0.25,
-}
-# The native calls compile fastest, and have the most special paths.
-_EXAMPLES = {"xla": 8, "native": 40, "gpu": 3, "tpu": 2}
 _ELEMENTS = {"xla": 5000, "native": 20_000, "gpu": 1500, "tpu": 1500}
 
 
-def _check_drawn_cases(backend, family, share, x64):
-    draws = Draws(backend, _ELEMENTS[backend.name], x64)
+def _settings(backend, records):
+    """The native calls compile fastest, and have the most special paths."""
+    if backend.dispatch.implementation == "pallas":
+        return examples(10, long=200)
+    count = sum(record.examples for record in records)
+    return examples(count if backend.name == "native" else max(4, count / 5))
 
-    @examples(_EXAMPLES[backend.name] * _SHARES[family] * share)
-    @given(getattr(draws, family)(), draws.dispatches())
-    def agrees(case, dispatch):
-        check(dispatch, case)
+
+@pytest.mark.parametrize("family", BY_FAMILY)
+def test_drawn_calls_agree_with_numpy(backend, family):
+    records, elements = BY_FAMILY[family], _ELEMENTS[backend.name]
+
+    @st.composite
+    def calls(draw):
+        # The first example takes the first option, so even the shortest run meets x64.
+        x64 = draw(st.sampled_from([True, *[False] * 5]))
+        return x64, draw(drawn_cases(records, backend, elements, x64))
+
+    @_settings(backend, records)
+    @given(calls(), drawn_dispatches(backend))
+    def agrees(call, dispatch):
+        x64, case = call
+        with x64_set_to(x64):
+            check(dispatch, case)
 
     agrees()
-
-
-@pytest.mark.parametrize("family", _SHARES)
-def test_drawn_calls_agree_with_numpy(backend, family):
-    _check_drawn_cases(backend, family, share=1, x64=False)
-
-
-@pytest.mark.parametrize("family", _SHARES)
-def test_drawn_calls_agree_with_numpy_under_x64(backend, family, x64):
-    _check_drawn_cases(backend, family, share=0.2, x64=True)

@@ -10,6 +10,8 @@ from hypothesis import assume, given
 from jax import lax
 
 import jax_ops
+from tests.records import RECORDS
+from tests.records.drawing import drawn_cases
 from tests.support import (
     BACKENDS,
     assert_close,
@@ -23,11 +25,10 @@ from tests.support import (
 )
 
 from .cases import Pool, Scatter
-from .draws import Draws
 
 torch = require("torch")
 F = torch.nn.functional
-DRAWS = Draws(BACKENDS["xla"], elements=2000)
+POOLS = [RECORDS[f"max_pool{rank}d"] for rank in (3, 2, 1)]
 
 
 def differentiate(function, primals, cotangent):
@@ -67,7 +68,7 @@ def inputs_of(case):
 
 
 @examples(100)
-@given(DRAWS.pooling(kinds=[Pool]))
+@given(drawn_cases(POOLS, BACKENDS["xla"], elements=2000))
 def test_the_pooling_reference_is_pytorchs(case):
     assume(case.padding != "SAME" and 0 not in case.shape and max(case.stride) < 2**31)
     x, cotangent = inputs_of(case)

@@ -21,8 +21,8 @@ def filled(shape, dtype, value, marks=()):
     """A constant array with some elements changed, made on the device with no copy."""
     array = jnp.full(shape, value, dtype)
     mark = jax.jit(jax.lax.dynamic_update_slice, donate_argnums=0)
-    for place, other in dict(marks).items():
-        array = mark(array, jnp.full((1,) * len(shape), other, dtype), place)
+    for index, other in dict(marks).items():
+        array = mark(array, jnp.full((1,) * len(shape), other, dtype), index)
     return array
 
 
@@ -32,8 +32,8 @@ def unusual(array, usual):
     bits = flat.view(f"u{flat.itemsize}")
     usual = np.array(usual, flat.dtype).view(bits.dtype)
     for start in range(0, flat.size, 2**26):
-        places = start + np.flatnonzero(bits[start : start + 2**26] != usual)[:100]
-        found.update(zip(places.tolist(), flat[places].astype(float).tolist(), strict=True))
+        indices = start + np.flatnonzero(bits[start : start + 2**26] != usual)[:100]
+        found.update(zip(indices.tolist(), flat[indices].astype(float).tolist(), strict=True))
     return found
 
 
@@ -71,12 +71,12 @@ def test_gradient_of_the_norm(backend, axis):
 @native
 @pytest.mark.parametrize("channels", [1, WIDTH])
 def test_unpooling(backend, channels, x64):
-    places = ROWS * WIDTH // channels
+    volume = ROWS * WIDTH // channels
     y, argmax = (
         jnp.zeros((2, channels), "bfloat16").at[:, -1].set(5),
-        np.full((2, channels), places - 1),
+        np.full((2, channels), volume - 1),
     )
-    attributes = {"output_size": places, "data_format": "NWC", "implementation": backend.dispatch}
+    attributes = {"output_size": volume, "data_format": "NWC", "implementation": backend.dispatch}
     result, pullback = jax.vjp(lambda y: jax_ops.max_unpool1d(y, argmax, 2, **attributes), y)
     assert unusual(result, 0) == {LAST: 5}
     assert unusual(*pullback(result), 0) == {y.size - 1: 5}

@@ -36,7 +36,7 @@ def test_a_tree_with_no_numbers(backend, tree):
 
 
 @only("xla", "native")
-def test_one_array_of_halves_gives_a_float32_scalar(backend):
+def test_one_array_of_16_bit_floats_gives_a_float32_scalar(backend):
     x = np.full(4, 40000, np.float16)
     assert_same(global_norm(x, implementation=backend.dispatch), 80000, "float32")
     assert_same(tree_l2_loss(x, implementation=backend.dispatch), 3.2e9, "float32")

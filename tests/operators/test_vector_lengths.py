@@ -21,14 +21,14 @@ def sweep(dtypes, dtype):
     return LENGTHS if dtype == "float32" else LENGTHS[dtypes.index(dtype) % 3 :: 3]
 
 
-GATE_DTYPES = (*FLOATS, "int8", "uint8", "int32")
+THRESHOLD_DTYPES = (*FLOATS, "int8", "uint8", "int32")
 
 
-@pytest.mark.parametrize("dtype", GATE_DTYPES)
+@pytest.mark.parametrize("dtype", THRESHOLD_DTYPES)
 def test_threshold(backend, dtype):
     shapes = [
         [((n,), (n,)), ((n,), (19, n)), ((19, n), (19, 1)), ((19, 1), (n,))][i % 4 : i % 4 + 2]
-        for i, n in enumerate(sweep(GATE_DTYPES, dtype))
+        for i, n in enumerate(sweep(THRESHOLD_DTYPES, dtype))
     ]
     cases = [ThresholdGrad(*pair, dtype, gradients=False) for pair in itertools.chain(*shapes)]
     check(backend.dispatch, *cases)
@@ -105,7 +105,7 @@ def test_scatter(backend, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("width", [1, 3, 64, 65, 257])
 def test_long_runs_of_one_index(backend, dtype, width):
-    """Each run is a batch that the kernel may fold, and has its winners at places of its own."""
+    """Each run is a batch that the kernel may fold, and has its winners at positions of its own."""
     random, runs, length = np.random.default_rng(width), 40, 512
     updates = random.integers(-100, 0, (runs, length, width)).astype(dtype)
     winners = random.integers(length, size=(runs, 1, width))

@@ -2,9 +2,9 @@
 
 from . import reference
 from .backends import BACKENDS, Backend, implementations_in, jit_quickly, only
-from .compare import assert_close, assert_same
+from .compare import assert_close, assert_identical, assert_same
 from .data import FLOATS, INTEGERS, hostile, normal, whole_numbers
-from .environment import examples, require, require_compiler, require_native
+from .environment import examples, require, require_compiler, require_native, x64_set_to
 
 __all__ = [
     "BACKENDS",
@@ -12,6 +12,7 @@ __all__ = [
     "INTEGERS",
     "Backend",
     "assert_close",
+    "assert_identical",
     "assert_same",
     "examples",
     "hostile",
@@ -24,4 +25,5 @@ __all__ = [
     "require_compiler",
     "require_native",
     "whole_numbers",
+    "x64_set_to",
 ]

@@ -20,8 +20,16 @@ def assert_same(actual, expected, dtype=None):
     np.testing.assert_array_equal(actual, expected)
 
 
+def assert_identical(actual, expected, dtype=None):
+    """As `assert_same`, but -0 differs from 0."""
+    assert_same(actual, expected, dtype)
+    actual, expected = (np.asarray(array).astype(np.float64) for array in (actual, expected))
+    wrong = (actual == 0) & (np.signbit(actual) != np.signbit(expected))
+    assert not wrong.any(), f"zeros of the wrong sign at {np.argwhere(wrong)[:5].tolist()}"
+
+
 def assert_close(actual, expected, dtype=None, magnitude=0):
-    """Within 1e-5, relative, for float32, and one unit in the last place for halves.
+    """Within 1e-5, relative, for float32, and one unit in the last place for 16-bit floats.
 
     `expected` is in float64. For a sum whose terms may cancel, `magnitude` is the sum of their
     absolute values, of which float32's rounding may lose a little.

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from contextlib import contextmanager
 
 import jax
 import pytest
@@ -32,6 +33,22 @@ def require_compiler(name):
         (pytest.skip if lacks else pytest.fail)(reason)
 
 
-def examples(count):
-    """Settings for `count` examples in the short Hypothesis profile, and more in the long one."""
+def examples(count, long=None):
+    """Settings for `count` examples in the short Hypothesis profile, and more in the long one.
+
+    The count grows with the profile's own, unless `long` gives the long profile's.
+    """
+    if long and settings.get_current_profile_name() == "long":
+        return settings(max_examples=long)
     return settings(max_examples=max(1, round(count * settings().max_examples / 100)))
+
+
+@contextmanager
+def x64_set_to(enabled):
+    """Unlike `jax.enable_x64`, this reaches the threads that run the interpreters' callbacks."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", enabled)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)

@@ -12,7 +12,11 @@ def wide(array):
     return array.astype(np.float64) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
 
-def _closed(x, threshold):
+def joined(arrays):
+    return np.concatenate([wide(array).ravel() for array in arrays])
+
+
+def _at_most(x, threshold):
     x = np.asarray(x)
     if x.dtype.kind in "iu":  # Python compares its integers with floats exactly.
         return np.array([value <= threshold for value in x.ravel().tolist()], bool).reshape(x.shape)
@@ -21,11 +25,11 @@ def _closed(x, threshold):
 
 
 def threshold_grad(grad, x, threshold=1.0):
-    return np.where(_closed(x, threshold), 0, wide(grad))
+    return np.where(_at_most(x, threshold), 0, wide(grad))
 
 
 def threshold(x, threshold=1.0, value=0.0):
-    return np.where(_closed(x, threshold), np.array(value, wide(x).dtype), wide(x))
+    return np.where(_at_most(x, threshold), np.array(value, wide(x).dtype), wide(x))
 
 
 def _in_units_of_the_largest(x, axis):
@@ -96,14 +100,14 @@ def max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False
     y, argmax = np.full(shape, -np.inf), np.full(shape, -1)
     for tap in itertools.product(*tables):
         coordinates = np.array(np.meshgrid(*(along[1:] for along in tap), indexing="ij"))
-        place = np.ravel_multi_index(tuple(coordinates), space, mode="clip")
-        value = flat[..., place]
+        flat_index = np.ravel_multi_index(tuple(coordinates), space, mode="clip")
+        value = flat[..., flat_index]
         wins = (coordinates >= 0).all(0) & ((value > y) | np.isnan(value) | (argmax < 0))
-        y, argmax = np.where(wins, value, y), np.where(wins, place, argmax)
+        y, argmax = np.where(wins, value, y), np.where(wins, flat_index, argmax)
     return tuple(np.moveaxis(a, -1 - rank, -1) if channels_last else a for a in (y, argmax))
 
 
-def _flat_places(shape, argmax, data_format):
+def _flat_indices(shape, argmax, data_format):
     """Where each argmax points in a flat array of `shape`; -1 if outside its volume."""
     rank, channels_last = len(data_format) - 2, data_format.endswith("C")
     channels = shape[-1] if channels_last else 1
@@ -112,30 +116,30 @@ def _flat_places(shape, argmax, data_format):
     argmax = np.asarray(argmax)
     inside = (argmax >= 0) & (argmax < volume)
     folded = (batch, math.prod(argmax.shape[first : first + rank]), channels)
-    places = np.where(inside, argmax, 0).astype(np.int64).reshape(folded)
-    places = (np.arange(batch)[:, None, None] * volume + places) * channels + np.arange(channels)
-    return np.where(inside, places.reshape(argmax.shape), -1)
+    flat = np.where(inside, argmax, 0).astype(np.int64).reshape(folded)
+    flat = (np.arange(batch)[:, None, None] * volume + flat) * channels + np.arange(channels)
+    return np.where(inside, flat.reshape(argmax.shape), -1)
 
 
 @np.errstate(all="ignore")
 def max_pool_grad(shape, grad, argmax, *, data_format):
     sums = np.zeros(math.prod(shape) + 1)
-    np.add.at(sums, _flat_places(shape, argmax, data_format), wide(grad))
+    np.add.at(sums, _flat_indices(shape, argmax, data_format), wide(grad))
     return sums[:-1].reshape(shape)
 
 
 def take_at_argmax(x, argmax, *, data_format):
-    return np.append(wide(x), 0)[_flat_places(np.shape(x), argmax, data_format)]
+    return np.append(wide(x), 0)[_flat_indices(np.shape(x), argmax, data_format)]
 
 
 def max_unpool(shape, y, argmax, cotangent, *, data_format):
     """Returns the result, of `shape`, and the gradient of y."""
-    places = _flat_places(shape, argmax, data_format).ravel().tolist()
-    last_writers = {place: writer for writer, place in enumerate(places) if place >= 0}
-    places, writers = list(last_writers), list(last_writers.values())
+    targets = _flat_indices(shape, argmax, data_format).ravel().tolist()
+    last_writers = {index: writer for writer, index in enumerate(targets) if index >= 0}
+    targets, writers = list(last_writers), list(last_writers.values())
     result, gradient = np.zeros(math.prod(shape)), np.zeros(np.size(y))
-    result[places] = wide(y).ravel()[writers]
-    gradient[writers] = wide(cotangent).ravel()[places]
+    result[targets] = wide(y).ravel()[writers]
+    gradient[writers] = wide(cotangent).ravel()[targets]
     return result.reshape(shape), gradient.reshape(np.shape(y))
 
 
@@ -150,20 +154,20 @@ def _landings(ref, indices):
 
 @np.errstate(invalid="ignore")
 def scatter(mode, ref, indices, updates):
-    inside, places = _landings(ref, indices)
+    inside, targets = _landings(ref, indices)
     result = wide(ref).copy()
-    (np.maximum if mode == "max" else np.minimum).at(result, places, wide(updates)[inside])
+    (np.maximum if mode == "max" else np.minimum).at(result, targets, wide(updates)[inside])
     return result
 
 
 def scatter_grad(mode, ref, indices, updates, cotangent, ref_competes=True):
     """The gradients of ref and of the updates."""
-    result, (inside, places) = scatter(mode, ref, indices, updates), _landings(ref, indices)
+    result, (inside, targets) = scatter(mode, ref, indices, updates), _landings(ref, indices)
     ref_ties = (wide(ref) == result) & ref_competes
-    update_ties = wide(updates)[inside] == result[places]
+    update_ties = wide(updates)[inside] == result[targets]
     ties = ref_ties.astype(np.int64)
-    np.add.at(ties, places, update_ties)
+    np.add.at(ties, targets, update_ties)
     share = wide(cotangent) / np.maximum(ties, 1)
     of_updates = np.zeros(np.shape(updates))
-    of_updates[inside] = np.where(update_ties, share[places], 0)
+    of_updates[inside] = np.where(update_ties, share[targets], 0)
     return np.where(ref_ties, share, 0), of_updates

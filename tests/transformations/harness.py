@@ -1,4 +1,4 @@
-"""Runs a test on operators and back ends, and judges its results by NumPy."""
+"""Differentiates an operator, judges its results by NumPy, and reads its program."""
 
 import re
 from collections import Counter
@@ -8,51 +8,11 @@ from functools import cache
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jax_ops
-from tests.support import BACKENDS, assert_same, reference
-
-from .cases import CASES
-
-FAMILIES = ("threshold", "euclidean_norm", "max_pool3d", "scatter_nd_max")
-"""With their gradients, these reach every function of a back end."""
-CORE = (*FAMILIES, "threshold_grad", "l2_loss", "max_pool3d_grad_with_argmax", "global_norm")
-"""One operator for each kernel class and each form of plan."""
-DISTINCT = (*CORE, "clip_by_global_norm", "max_unpool2d", "segment_min")
-"""Every other operator differs from one of these only in its attributes."""
-
-
-def everywhere(quick=(), **chosen):
-    """Gives a test each `case` on each `backend`. Those not `chosen` for a back end are slow.
-
-    `quick` names cases of the first back end that is given.
-    """
-
-    def marks(name, backend):
-        if name in quick and backend == next(iter(chosen)):
-            return [pytest.mark.quick]
-        return [] if name in chosen.get(backend, ()) else [pytest.mark.slow]
-
-    pairs = [
-        pytest.param(case, backend, id=f"{name}-{backend}", marks=marks(name, backend))
-        for name, case in CASES.items()
-        for backend in BACKENDS
-    ]
-    return pytest.mark.parametrize(("case", "backend"), pairs, indirect=["backend"])
-
-
-def cases(names=CASES):
-    return pytest.mark.parametrize("case", [CASES[name] for name in names], ids=list(names))
-
-
-def every_case(chosen):
-    """Those not `chosen` are slow."""
-    marks = {name: [] if name in chosen else [pytest.mark.slow] for name in CASES}
-    return pytest.mark.parametrize(
-        "case", [pytest.param(case, id=name, marks=marks[name]) for name, case in CASES.items()]
-    )
+from tests.support import assert_same, reference
+from tests.support.reference import joined
 
 
 def dispatch(backend):
@@ -97,38 +57,34 @@ def with_gradient(function):
     return both
 
 
-def numpy_loss(case, arrays):
+def numpy_loss(record, arrays):
     """Of the float operands, joined in one float64 vector. Returns that too."""
     floats = floats_of(arrays)
     ends = np.cumsum([array.size for array in floats])
 
     def of_vector(vector):
         parts = map(np.reshape, np.split(vector, ends[:-1]), map(np.shape, floats))
-        return loss(of_floats(case.reference, arrays)(parts))
+        return loss(of_floats(record.reference, arrays)(parts))
 
     return of_vector, joined(floats)
 
 
-def joined(arrays):
-    return np.concatenate([reference.wide(array).ravel() for array in arrays])
-
-
-def expected(case, arrays):
-    return case.reference(*map(reference.wide, arrays))
+def expected(record, arrays):
+    return record.reference(*map(reference.wide, arrays))
 
 
 @cache
-def expected_with_gradient(case, seed=0):
-    return differentiated(case, case.arrays(seed))
+def expected_with_gradient(record, seed=0):
+    return differentiated(record, record.arrays(seed))
 
 
-def differentiated(case, arrays, step=1e-5):
+def differentiated(record, arrays, step=1e-5):
     """What `with_gradient` should return, by central differences in float64."""
-    function, point = numpy_loss(case, arrays)
+    function, point = numpy_loss(record, arrays)
     slopes = [function(point + h) - function(point - h) for h in step * np.eye(point.size)]
     floats = floats_of(arrays)
     parts = np.split(np.array(slopes) / (2 * step), np.cumsum([a.size for a in floats])[:-1])
-    return expected(case, arrays), list(map(np.reshape, parts, map(np.shape, floats)))
+    return expected(record, arrays), list(map(np.reshape, parts, map(np.shape, floats)))
 
 
 def stacked(trees, axis=0):

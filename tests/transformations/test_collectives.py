@@ -8,19 +8,17 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jax_ops
+from tests.records import DISTINCT, RECORDS
+from tests.records.marks import for_all_records, for_records
 from tests.support import assert_close, assert_same, hostile, normal, only, reference, whole_numbers
+from tests.support.reference import joined
 
-from .cases import CASES
 from .harness import (
-    DISTINCT,
     assert_matches,
-    cases,
     collectives,
     differentiated,
     dispatch,
-    every_case,
     expected_with_gradient,
-    joined,
     with_gradient,
 )
 from .meshes import AUTO, EXPLICIT, mesh_of, run
@@ -52,19 +50,19 @@ def test_norm_keeps_its_range_in_one_small_collective(mesh):
 
 
 def test_sharded_sums_are_rounded_once(mesh):
-    """The loss fits where a square doesn't, and a half's shards overflow only together."""
+    """The loss fits where a square doesn't, and float16 shards overflow only together."""
     arrays = [
         np.float32([0, 2.5e19, 0, 0]),
         np.float16([1e4, 2e4, 4e4, 2e4]),
         np.int32([2, 3, 0, 1]),
     ]
 
-    def reduced(big, halves, integers):
-        return jax_ops.l2_loss(big), *map(jax_ops.euclidean_norm, (halves, integers))
+    def reduced(big, narrow, integers):
+        return jax_ops.l2_loss(big), *map(jax_ops.euclidean_norm, (narrow, integers))
 
-    (loss, half, integer), _ = run(mesh, reduced, arrays, [P(ALL)] * 3)
+    (loss, narrow, integer), _ = run(mesh, reduced, arrays, [P(ALL)] * 3)
     assert_close(loss, [3.125e38], np.float32)
-    assert_same(half, 5e4, np.float16)
+    assert_same(narrow, 5e4, np.float16)
     assert_same(integer, 3, np.int32)
 
 
@@ -125,23 +123,23 @@ def test_scatter_into_sharded_rows(mesh, of_ref, of_updates, index_dtype, gather
     [("max_pool3d", "H"), ("max_pool3d_grad_with_argmax", "D"), ("max_unpool3d", "W")],
 )
 def test_pooling_over_a_sharded_spatial_axis_is_right(mesh, name, letter):
-    case = CASES[name]
-    arrays, axis = case.arrays(), case.attributes["data_format"].index(letter)
+    record = RECORDS[name]
+    arrays, axis = record.arrays(), record.attributes["data_format"].index(letter)
     spec = P("y", *[None] * (axis - 1), "x")
     specs = [spec if array.shape[axis] % 2 == 0 else P() for array in arrays]
     assert spec in specs
-    results, _ = run(mesh, with_gradient(case.function(None)), arrays, specs)
-    assert_matches(results, expected_with_gradient(case))
+    results, _ = run(mesh, with_gradient(record.function(None)), arrays, specs)
+    assert_matches(results, expected_with_gradient(record))
 
 
-@cases(["threshold_grad", "max_pool3d_grad_with_argmax", "scatter_nd_max", "max_unpool2d"])
-def test_operands_that_disagree_are_resharded(mesh, case):
-    function, specs = with_gradient(case.function(None)), [*case.specs[:-1], P("y", "x")]
-    assert_matches(run(mesh, function, case.arrays(), specs)[0], expected_with_gradient(case))
+@for_records(["threshold_grad", "max_pool3d_grad_with_argmax", "scatter_nd_max", "max_unpool2d"])
+def test_operands_that_disagree_are_resharded(mesh, record):
+    function, specs = with_gradient(record.function(None)), [*record.specs[:-1], P("y", "x")]
+    assert_matches(run(mesh, function, record.arrays(), specs)[0], expected_with_gradient(record))
 
 
-@every_case(DISTINCT)
-def test_uneven_shards(case):
+@for_all_records(DISTINCT)
+def test_uneven_shards(record):
     """Only Auto axes allow them. The longest axis that four devices don't divide is split."""
 
     def uneven(array):
@@ -151,13 +149,14 @@ def test_uneven_shards(case):
         return jax.lax.with_sharding_constraint(array, P(*[None] * np.argmax(lengths), ALL))
 
     def function(*arrays):
-        return case.function(None)(*map(uneven, arrays))
+        return record.function(None)(*map(uneven, arrays))
 
-    arrays = case.arrays()
-    if case.name.startswith(("scatter", "segment")):
-        arrays = [array[1:] if array.shape[:1] == (8,) else array for array in arrays]
+    arrays = record.arrays()
+    if record.indices and record.combines:  # Leaves a count of updates that four doesn't divide.
+        split = [spec[:1] == ("x",) for spec in record.specs]
+        arrays = [array[1:] if cut else array for array, cut in zip(arrays, split, strict=True)]
     results, _ = run(mesh_of(AUTO), with_gradient(function), arrays, [P()] * len(arrays))
-    assert_matches(results, differentiated(case, arrays))
+    assert_matches(results, differentiated(record, arrays))
 
 
 def test_partial_sums_on_explicit_axes_are_added_up_first():

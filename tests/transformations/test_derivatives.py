@@ -8,19 +8,18 @@ import pytest
 from jax.test_util import check_grads
 
 import jax_ops
+from tests.records import DISTINCT, FAMILIES, RECORDS
+from tests.records.marks import everywhere, for_records, for_records_with
+from tests.records.record import SPACING
 from tests.support import assert_close, assert_same, normal, only, reference
+from tests.support.reference import joined
 
-from .cases import CASES, SPACING
 from .harness import (
-    DISTINCT,
-    FAMILIES,
     assert_matches,
-    cases,
     dispatch,
-    everywhere,
     expected_with_gradient,
     floats_of,
-    joined,
+    is_float,
     kernels,
     loss,
     numpy_loss,
@@ -29,17 +28,17 @@ from .harness import (
 )
 
 
-def scalar_function(case, implementation):
+def scalar_function(record, implementation):
     """`loss` of the operator, and the point at which to differentiate it."""
-    arrays = case.arrays()
-    function = of_floats(case.function(implementation), arrays)
+    arrays = record.arrays()
+    function = of_floats(record.function(implementation), arrays)
     return lambda floats: loss(function(floats)), floats_of(arrays)
 
 
-@everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["max_pool3d"])
-def test_check_grads_at_order_two(case, backend):
-    arrays = case.arrays()
-    function = of_floats(case.function(dispatch(backend)), arrays)
+@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["max_pool3d"])
+def test_check_grads_at_order_two(record, backend):
+    arrays = record.arrays()
+    function = of_floats(record.function(dispatch(backend)), arrays)
 
     def squares(floats):
         return [result * result for result in floats_of(function(floats))]
@@ -50,19 +49,19 @@ def test_check_grads_at_order_two(case, backend):
 
 
 @everywhere(native=DISTINCT, quick=["scatter_nd_max"])
-def test_jacfwd_and_linearize(case, backend):
-    function, point = scalar_function(case, dispatch(backend))
+def test_jacfwd_and_linearize(record, backend):
+    function, point = scalar_function(record, dispatch(backend))
 
     def slopes(point):
         _, linear = jax.linearize(function, point)
         return jax.jacfwd(function)(point), jax.linear_transpose(linear, point)(np.float32(1))
 
-    assert_matches(jax.jit(slopes)(point), [expected_with_gradient(case)[1]] * 2)
+    assert_matches(jax.jit(slopes)(point), [expected_with_gradient(record)[1]] * 2)
 
 
 @everywhere(native=FAMILIES, quick=["euclidean_norm"])
-def test_hessian_and_third_derivative(case, backend):
-    function, point = scalar_function(case, dispatch(backend))
+def test_hessian_and_third_derivative(record, backend):
+    function, point = scalar_function(record, dispatch(backend))
     lines = [normal((2, *np.shape(array)), seed=seed) for seed, array in enumerate(point)]
 
     def on_plane(t):
@@ -75,7 +74,7 @@ def test_hessian_and_third_derivative(case, backend):
         steps = SPACING / 64 * np.array([joined(d[i] for d in lines) for i in range(2)])
         return lambda x: np.array([function(x + h) - function(x - h) for h in steps]) * 32 / SPACING
 
-    exact, origin = numpy_loss(case, case.arrays())
+    exact, origin = numpy_loss(record, record.arrays())
     second = differences(differences(exact))
     wanted = second(origin), differences(second)(origin)
     for got, want in zip(jax.jit(derivatives)(np.zeros(2, np.float32)), wanted, strict=True):
@@ -83,34 +82,43 @@ def test_hessian_and_third_derivative(case, backend):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-3 * np.abs(want).max())
 
 
-@cases()
-def test_gradient_holds_our_kernels(case):
-    function, point = scalar_function(case, None)
-    assert kernels(function, point) == Counter(case.kernels)
-    assert kernels(jax.grad(function), point) == Counter(case.gradient_kernels)
+@for_records()
+def test_gradient_holds_our_kernels(record):
+    function, point = scalar_function(record, None)
+    assert kernels(function, point) == Counter(record.kernels)
+    assert kernels(jax.grad(function), point) == Counter(record.gradient_kernels)
     assert not primitives(jax.grad(function), point).keys() & {"scatter-add", "gather"}
 
 
-@cases(FAMILIES)
-def test_reverse_mode_goes_through_a_custom_vjp(case):
-    assert primitives(case.function(None), *case.arrays())["custom_vjp_call"] == 1
+@for_records(FAMILIES)
+def test_reverse_mode_goes_through_a_custom_vjp(record):
+    assert primitives(record.function(None), *record.arrays())["custom_vjp_call"] == 1
 
 
-@pytest.mark.parametrize("name", ["threshold_grad", "max_pool3d_grad_with_argmax"])
-def test_gradient_operators_serve_in_a_custom_jvp(name):
+@for_records()
+def test_just_the_differentiable_operands_have_a_gradient(record):
+    """The other tests hold the operators to this gradient, so it must not vanish by accident."""
+    owners = [name for name, a in zip(record.owners(), record.arrays(), strict=True) if is_float(a)]
+    slopes = zip(owners, expected_with_gradient(record)[1], strict=True)
+    assert {name for name, slope in slopes if slope.any()} == set(record.differentiable)
+
+
+@for_records_with("linear", among=DISTINCT)
+def test_linear_operators_serve_in_a_custom_jvp(record):
     """JAX then has to transpose them."""
-    case = CASES[name]
-    arrays, linear = case.arrays(), int(name != "threshold_grad")
+    operands = record.operands()
 
-    def apply(operand):
-        return case.function(None)(*arrays[:linear], operand, *arrays[linear + 1 :])
+    def apply(linear):
+        return record.call(**linear)
 
     custom = jax.custom_jvp(apply)
     custom.defjvp(lambda primals, tangents: (apply(*primals), jax.jit(apply)(*tangents)))
-    results, gradient = expected_with_gradient(case)
-    (transposed,) = jax.linear_transpose(apply, arrays[linear])(np.float32(3 * results**2))
-    pulled = jax.jit(jax.grad(lambda operand: loss(custom(operand))))(arrays[linear])
-    assert_matches([transposed, pulled], [gradient[linear]] * 2)
+    results, gradient = expected_with_gradient(record)
+    slopes = dict(zip([n for n, a in operands.items() if is_float(a)], gradient, strict=True))
+    point, wanted = ({name: of[name] for name in record.linear} for of in (operands, slopes))
+    (transposed,) = jax.linear_transpose(apply, point)(np.float32(3 * results**2))
+    pulled = jax.jit(jax.grad(lambda linear: loss(custom(linear))))(point)
+    assert_matches([transposed, pulled], [wanted] * 2)
 
 
 @pytest.mark.parametrize(
@@ -156,16 +164,16 @@ def test_ties_share_a_tangent_evenly():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@cases(FAMILIES)
-def test_halves_keep_their_dtype_in_every_mode(case, dtype):
-    function, point = scalar_function(case, None)
+@for_records(FAMILIES)
+def test_16_bit_floats_keep_their_dtype_in_every_mode(record, dtype):
+    function, point = scalar_function(record, None)
     point = [array.astype(dtype) for array in point]
     second = jax.eval_shape(jax.jacrev(jax.jacfwd(function)), point)
     assert {leaf.dtype for leaf in jax.tree.leaves(second)} == {np.dtype(dtype)}
 
 
 def test_tangents_of_integers_alone_leave_an_outer_derivative_intact():
-    ref, indices, updates = CASES["scatter_nd_max"].arrays()
+    ref, indices, updates = RECORDS["scatter_nd_max"].arrays()
 
     def inner(ref):
         scatter = jax.jit(lambda indices: jax_ops.scatter_nd_max(ref, indices, updates))

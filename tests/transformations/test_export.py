@@ -11,18 +11,14 @@ from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding, use_abstra
 
 import jax_ops
 from jax_ops.native import library
+from tests.records import DISTINCT, FAMILIES, RECORDS
+from tests.records.marks import everywhere, for_all_records, for_records
 from tests.support import only, require, require_native
 
-from .cases import CASES
 from .harness import (
-    DISTINCT,
-    FAMILIES,
     assert_matches,
-    cases,
     custom_calls,
     dispatch,
-    every_case,
-    everywhere,
     expected_with_gradient,
     exported,
     stacked,
@@ -53,11 +49,11 @@ def round_trip(archive, **options):
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu", "rocm"])
-@cases((*FAMILIES, "global_norm"))
-def test_default_is_the_kernel_of_the_platform_lowered_for(case, platform):
+@for_records((*FAMILIES, "global_norm"))
+def test_default_is_the_kernel_of_the_platform_lowered_for(record, platform):
     if platform == "cpu":
         require_native()
-    text = lowered_for(platform, with_gradient(case.function(None)), case.arrays())
+    text = lowered_for(platform, with_gradient(record.function(None)), record.arrays())
     assert kernel_platforms(text) == {platform} & set(TARGETS)
 
 
@@ -66,11 +62,11 @@ def test_default_is_the_kernel_of_the_platform_lowered_for(case, platform):
     ("platform", "device"), [("cuda", H100), ("tpu", V5E)], ids=["cuda", "tpu"]
 )
 def test_accelerators_run_their_kernels_on_each_shard(platform, device, second):
-    case = CASES["global_norm"]
+    record = RECORDS["global_norm"]
     mesh = AbstractMesh((4, 1), ("x", "y"), (EXPLICIT, second), abstract_device=device)
     sharding = NamedSharding(mesh, jax.P("x"))
-    arrays = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding) for a in case.arrays()]
-    text = lowered_for(platform, case.function(None), arrays, mesh)
+    arrays = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding) for a in record.arrays()]
+    text = lowered_for(platform, record.function(None), arrays, mesh)
     assert kernel_platforms(text) == {platform}
     assert "all_gather" not in text
 
@@ -93,41 +89,41 @@ def test_one_trace_serves_several_platforms():
     ],
 )
 def test_named_kernel_is_refused_at_lowering(platform, implementation, reason):
-    case = CASES["relu"]
+    record = RECORDS["relu"]
     with pytest.raises(NotImplementedError, match=reason):
-        lowered_for(platform, case.function(implementation), case.arrays())
+        lowered_for(platform, record.function(implementation), record.arrays())
 
 
-@everywhere(native=FAMILIES, gpu=FAMILIES[:1], tpu=FAMILIES[:1], quick=["max_pool3d"])
-def test_round_trip_with_its_gradient(case, backend):
-    archive = exported(case.function(dispatch(backend)), case.arrays())
-    results = jax.jit(with_gradient(round_trip(archive, vjp_order=1).call))(*case.arrays())
-    assert_matches(results, expected_with_gradient(case))
+@everywhere(native=FAMILIES, gpu=["threshold"], tpu=["threshold"], quick=["max_pool3d"])
+def test_round_trip_with_its_gradient(record, backend):
+    archive = exported(record.function(dispatch(backend)), record.arrays())
+    results = jax.jit(with_gradient(round_trip(archive, vjp_order=1).call))(*record.arrays())
+    assert_matches(results, expected_with_gradient(record))
 
 
-@every_case(FAMILIES)
-def test_symbolic_batch_is_served_by_xla(case):
+@for_all_records(FAMILIES)
+def test_symbolic_batch_is_served_by_xla(record):
     (batch,) = export.symbolic_shape("batch")
-    types = [jax.ShapeDtypeStruct((batch, *a.shape), a.dtype) for a in case.arrays()]
-    archive = export.export(jax.jit(jax.vmap(with_gradient(case.function(None)))))(*types)
+    types = [jax.ShapeDtypeStruct((batch, *a.shape), a.dtype) for a in record.arrays()]
+    archive = export.export(jax.jit(jax.vmap(with_gradient(record.function(None)))))(*types)
     assert not kernel_platforms(archive.mlir_module())
-    results = jax.jit(round_trip(archive).call)(*stacked(map(case.arrays, range(2))))
-    assert_matches(results, stacked([expected_with_gradient(case, seed) for seed in range(2)]))
+    results = jax.jit(round_trip(archive).call)(*stacked(map(record.arrays, range(2))))
+    assert_matches(results, stacked([expected_with_gradient(record, seed) for seed in range(2)]))
 
 
-@every_case(DISTINCT)
-def test_symbolic_first_axis(case):
+@for_all_records(DISTINCT)
+def test_symbolic_first_axis(record):
     """The operator's own batch, or else the updates, or an axis that it reduces."""
     (size,) = export.symbolic_shape("size")
-    arrays = case.arrays()
-    batched = [spec[:1] == ("x",) for spec in case.specs]
+    arrays = record.arrays()
+    batched = [spec[:1] == ("x",) for spec in record.specs]
     length = len(arrays[batched.index(True)])
     types = [
         jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype) if split and len(a) == length else a
         for a, split in zip(arrays, batched, strict=True)
     ]
-    archive = export.export(jax.jit(with_gradient(case.function(None))))(*types)
-    assert_matches(jax.jit(archive.call)(*arrays), expected_with_gradient(case))
+    archive = export.export(jax.jit(with_gradient(record.function(None))))(*types)
+    assert_matches(jax.jit(archive.call)(*arrays), expected_with_gradient(record))
 
 
 def test_symbolic_shapes_on_explicit_axes_stay_out_of_shard_map():
@@ -136,7 +132,7 @@ def test_symbolic_shapes_on_explicit_axes_stay_out_of_shard_map():
 
     def module(shape):
         x = jax.ShapeDtypeStruct(export.symbolic_shape(shape), np.float32, sharding=sharding)
-        return export.export(jax.jit(CASES["relu"].function("xla")))(x).mlir_module()
+        return export.export(jax.jit(RECORDS["relu"].function("xla")))(x).mlir_module()
 
     assert "manual_computation" in module("8, 4")
     assert "manual_computation" not in module("2 * batch, 4")
@@ -146,13 +142,13 @@ def test_symbolic_shapes_on_explicit_axes_stay_out_of_shard_map():
 def test_named_kernel_refuses_a_symbolic_shape(backend):
     x = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 4"), np.float32)
     with pytest.raises(NotImplementedError, match="symbolic"):
-        export.export(jax.jit(CASES["relu"].function(dispatch(backend))))(x)
+        export.export(jax.jit(RECORDS["relu"].function(dispatch(backend))))(x)
 
 
-@every_case(DISTINCT)
-def test_archive_of_xla_holds_nothing_of_ours(case):
-    function = jax.jit(with_gradient(case.function("xla")))
-    archive = export.export(function, platforms=["cpu", "cuda", "tpu"])(*case.arrays())
+@for_all_records(DISTINCT)
+def test_archive_of_xla_holds_nothing_of_ours(record):
+    function = jax.jit(with_gradient(record.function("xla")))
+    archive = export.export(function, platforms=["cpu", "cuda", "tpu"])(*record.arrays())
     assert not custom_calls(archive.mlir_module()) - {"Sharding"}
 
 

@@ -33,8 +33,8 @@ data_parallel.main()
 COUNT_CACHE_HITS = """
 import sys
 import jax
-from tests.transformations.cases import CASES
-from tests.transformations.harness import FAMILIES, with_gradient
+from tests.records import FAMILIES, RECORDS
+from tests.transformations.harness import with_gradient
 
 jax.config.update("jax_compilation_cache_dir", sys.argv[1])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -42,12 +42,12 @@ jax.monitoring.register_event_listener(lambda event, **_: print(event))
 
 def everything(operands):
     return [
-        with_gradient(CASES[name].function(implementation))(*operands[name])
+        with_gradient(RECORDS[name].function(implementation))(*operands[name])
         for name in FAMILIES
         for implementation in sys.argv[2:]
     ]
 
-jax.jit(everything).lower({name: CASES[name].arrays() for name in FAMILIES}).compile()
+jax.jit(everything).lower({name: RECORDS[name].arrays() for name in FAMILIES}).compile()
 """
 
 RUN_ARCHIVES = """

@@ -10,10 +10,11 @@ from jax.sharding import NamedSharding
 
 import jax_ops
 from jax_ops.core import lowering
+from tests.records import FAMILIES, RECORDS
+from tests.records.marks import everywhere, for_records
 from tests.support import assert_same, only, reference
 
-from .cases import CASES
-from .harness import assert_matches, dispatch, everywhere, expected, floats_of, of_floats
+from .harness import assert_matches, dispatch, expected, floats_of, of_floats
 from .meshes import EXPLICIT, mesh_of
 
 REF, INDICES, UPDATES = map(ShapeDtypeStruct, [(4096, 64), (8, 1), (8, 64)], ["f4", "i4", "f4"])
@@ -49,7 +50,7 @@ def test_scatter_is_in_place_in_a_loop_under_vmap_and_on_shards(backend):
 
 
 def test_scatter_leaves_a_ref_that_is_not_donated_alone(backend):
-    ref, *rest = CASES["scatter_nd_max"].arrays()
+    ref, *rest = RECORDS["scatter_nd_max"].arrays()
     kept = jax.device_put(ref.copy())
     result = jax_ops.scatter_nd_max(kept, *rest, implementation=dispatch(backend))
     assert_same(result, reference.scatter("max", ref, *rest), np.float32)
@@ -86,24 +87,22 @@ def work(monkeypatch):
     jax.monitoring.unregister_event_duration_listener(listener)
 
 
-@everywhere(native=CASES, xla=["threshold"], gpu=["threshold"], quick=["max_pool3d"])
-def test_second_eager_call_does_not_trace_or_plan(case, backend, work):
-    first, second = (jax.device_put(case.arrays(seed)) for seed in range(2))
-    case.function(dispatch(backend))(*first)
+@everywhere(native=RECORDS, xla=["threshold"], gpu=["threshold"], quick=["max_pool3d"])
+def test_second_eager_call_does_not_trace_or_plan(record, backend, work):
+    first, second = (jax.device_put(record.arrays(seed)) for seed in range(2))
+    record.function(dispatch(backend))(*first)
     work.clear()
-    results = case.function(dispatch(backend))(*second)
+    results = record.function(dispatch(backend))(*second)
     assert not work
-    assert_matches(results, expected(case, case.arrays(1)))
+    assert_matches(results, expected(record, record.arrays(1)))
 
 
-@pytest.mark.parametrize("name", ["threshold", "euclidean_norm", "max_pool3d", "scatter_nd_max"])
-def test_second_eager_gradient_does_not_trace_or_plan(name, work):
+@for_records(FAMILIES)
+def test_second_eager_gradient_does_not_trace_or_plan(record, work):
     for seed in range(2):
-        arrays = jax.device_put(CASES[name].arrays(seed))
+        arrays = jax.device_put(record.arrays(seed))
         work.clear()
-        results, pullback = jax.vjp(
-            of_floats(CASES[name].function(None), arrays), floats_of(arrays)
-        )
+        results, pullback = jax.vjp(of_floats(record.function(None), arrays), floats_of(arrays))
         pullback(results)
     assert not work
 

@@ -5,22 +5,17 @@ import numpy as np
 import pytest
 
 import jax_ops
+from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
+from tests.records.marks import everywhere, for_all_records, for_records
 from tests.support import assert_same, only
+from tests.support.reference import joined
 
-from .cases import CASES
 from .harness import (
-    CORE,
-    DISTINCT,
-    FAMILIES,
     assert_matches,
-    cases,
     dispatch,
-    every_case,
-    everywhere,
     expected_with_gradient,
     floats_of,
     is_float,
-    joined,
     of_floats,
     stacked,
     with_gradient,
@@ -38,19 +33,19 @@ def strict():
 
 @pytest.mark.usefixtures("x64", "strict")
 @everywhere(native=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["euclidean_norm"])
-def test_float32_with_x64_on_and_strict_promotion(case, backend):
-    results = jax.jit(with_gradient(case.function(dispatch(backend))))(*case.arrays())
-    assert_matches(results, expected_with_gradient(case))
+def test_float32_with_x64_on_and_strict_promotion(record, backend):
+    results = jax.jit(with_gradient(record.function(dispatch(backend))))(*record.arrays())
+    assert_matches(results, expected_with_gradient(record))
 
 
 @pytest.mark.usefixtures("strict")
 @everywhere(xla=DISTINCT, native=CORE, gpu=FAMILIES, tpu=FAMILIES)
-def test_strict_promotion_in_halves_and_in_forward_mode(case, backend):
-    arrays = [a.astype("bfloat16") if is_float(a) else a for a in stacked([case.arrays()] * 2)]
+def test_strict_promotion_in_16_bit_floats_and_in_forward_mode(record, backend):
+    arrays = [a.astype("bfloat16") if is_float(a) else a for a in stacked([record.arrays()] * 2)]
     floats = floats_of(arrays)
 
     def first_result(*arrays):
-        return jax.tree.leaves(case.function(dispatch(backend))(*arrays))[0]
+        return jax.tree.leaves(record.function(dispatch(backend))(*arrays))[0]
 
     function = of_floats(jax.vmap(with_gradient(first_result)), arrays)
     lowered = jax.jit(lambda floats: jax.jvp(function, [floats], [floats])).lower(floats)
@@ -59,24 +54,24 @@ def test_strict_promotion_in_halves_and_in_forward_mode(case, backend):
 
 
 @pytest.mark.usefixtures("x64", "strict")
-@every_case(DISTINCT)
-def test_float64_and_int64(case):
-    arrays = [a.astype(np.float64 if is_float(a) else np.int64) for a in case.arrays()]
-    results, gradient = jax.jit(with_gradient(case.function(None)))(*arrays)
+@for_all_records(DISTINCT)
+def test_float64_and_int64(record):
+    arrays = [a.astype(np.float64 if is_float(a) else np.int64) for a in record.arrays()]
+    results, gradient = jax.jit(with_gradient(record.function(None)))(*arrays)
     assert {leaf.dtype for leaf in floats_of((results, gradient))} == {np.dtype(np.float64)}
-    values, slopes = map(joined, map(jax.tree.leaves, expected_with_gradient(case)))
+    values, slopes = map(joined, map(jax.tree.leaves, expected_with_gradient(record)))
     np.testing.assert_allclose(joined(jax.tree.leaves(results)), values, rtol=1e-13)
     np.testing.assert_allclose(joined(gradient), slopes, rtol=0, atol=1e-8 * np.abs(slopes).max())
 
 
-@everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
-def test_without_jit_and_with_no_false_nan(case, backend):
+@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
+def test_without_jit_and_with_no_false_nan(record, backend):
     """Every step's result is checked, on ordinary operands and on zeros."""
-    function, arrays = with_gradient(case.function(dispatch(backend))), case.arrays()
+    function, arrays = with_gradient(record.function(dispatch(backend))), record.arrays()
     zeros = [np.zeros_like(array) if is_float(array) else array for array in arrays]
     with jax.disable_jit(), jax.debug_nans(True):
         results, of_zeros = function(*arrays), function(*zeros)
-    assert_matches(results, expected_with_gradient(case))
+    assert_matches(results, expected_with_gradient(record))
     assert not joined(of_zeros[1]).any()
 
 
@@ -97,8 +92,8 @@ def test_no_false_infinity_from_a_norm_that_fits():
     assert_same(gradient, np.float32([0, 1]))
 
 
-@cases(FAMILIES)
-def test_no_tracer_leaks(case):
+@for_records(FAMILIES)
+def test_no_tracer_leaks(record):
     with jax.checking_leaks():
-        _, gradient = jax.eval_shape(with_gradient(case.function(None)), *case.arrays())
-    assert [leaf.shape for leaf in gradient] == [a.shape for a in floats_of(case.arrays())]
+        _, gradient = jax.eval_shape(with_gradient(record.function(None)), *record.arrays())
+    assert [leaf.shape for leaf in gradient] == [a.shape for a in floats_of(record.arrays())]

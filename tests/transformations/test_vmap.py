@@ -5,18 +5,14 @@ import numpy as np
 import pytest
 
 import jax_ops
+from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
+from tests.records.marks import everywhere, for_records
 from tests.support import assert_same, normal, reference
 
-from .cases import CASES
 from .harness import (
-    CORE,
-    DISTINCT,
-    FAMILIES,
     assert_matches,
-    cases,
     dispatch,
     equations,
-    everywhere,
     expected,
     expected_with_gradient,
     kernels,
@@ -26,44 +22,40 @@ from .harness import (
 )
 
 
-def test_every_operator_has_a_case():
-    assert set(CASES) == set(jax_ops.__all__) - {"explain"}
-
-
-@everywhere(native=CASES, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
-def test_nested_over_each_operand_alone(case, backend):
+@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
+def test_nested_over_each_operand_alone(record, backend):
     """Each operand has a vmap of its own, over its last axis, in which the others are unbatched."""
-    examples = [case.arrays(seed) for seed in range(2)]
-    function, count = case.function(dispatch(backend)), len(examples[0])
+    examples = [record.arrays(seed) for seed in range(2)]
+    function, count = record.function(dispatch(backend)), len(examples[0])
     for operand in reversed(range(count)):
         function = jax.vmap(function, [-1 if i == operand else None for i in range(count)])
 
     def outer(*chosen):
         if len(chosen) == count:
-            return expected(case, chosen)
+            return expected(record, chosen)
         return stacked([outer(*chosen, example[len(chosen)]) for example in examples])
 
     assert_matches(jax.jit(function)(*stacked(examples, -1)), outer())
 
 
 @everywhere(native=DISTINCT, quick=["max_pool3d"])
-def test_gradient_of_each_example(case, backend):
-    function, batch = case.function(dispatch(backend)), stacked(map(case.arrays, range(2)))
+def test_gradient_of_each_example(record, backend):
+    function, batch = record.function(dispatch(backend)), stacked(map(record.arrays, range(2)))
     both_ways = jax.jit(
         lambda *batch: (
             jax.vmap(with_gradient(function))(*batch),
             with_gradient(jax.vmap(function))(*batch),
         )
     )
-    wanted = stacked([expected_with_gradient(case, seed) for seed in range(2)])
+    wanted = stacked([expected_with_gradient(record, seed) for seed in range(2)])
     assert_matches(both_ways(*batch), (wanted, wanted))
 
 
-@cases()
-def test_still_one_call_of_each_kernel_and_no_loop(case):
-    function = jax.vmap(jax.vmap(with_gradient(case.function(None))), -1)
-    batch = stacked([stacked([case.arrays()] * 2)] * 3, -1)
-    assert kernels(function, *batch) == Counter(case.gradient_kernels)
+@for_records()
+def test_still_one_call_of_each_kernel_and_no_loop(record):
+    function = jax.vmap(jax.vmap(with_gradient(record.function(None))), -1)
+    batch = stacked([stacked([record.arrays()] * 2)] * 3, -1)
+    assert kernels(function, *batch) == Counter(record.gradient_kernels)
     assert not primitives(function, *batch).keys() & {"while", "scan"}
 
 
@@ -80,11 +72,11 @@ def test_bad_indices_stay_inside_their_example(backend):
     assert_same(jax.jit(jax.vmap(scatter))(ref, indices, updates), wanted, np.float32)
 
 
-@cases(CORE)
-def test_empty_batch(case):
-    batch = [array[:0] for array in stacked([case.arrays()])]
-    results = jax.jit(jax.vmap(with_gradient(case.function(None))))(*batch)
-    shapes = [(0, *np.shape(leaf)) for leaf in jax.tree.leaves(expected_with_gradient(case))]
+@for_records(CORE)
+def test_empty_batch(record):
+    batch = [array[:0] for array in stacked([record.arrays()])]
+    results = jax.jit(jax.vmap(with_gradient(record.function(None))))(*batch)
+    shapes = [(0, *np.shape(leaf)) for leaf in jax.tree.leaves(expected_with_gradient(record))]
     assert [leaf.shape for leaf in jax.tree.leaves(results)] == shapes
 
 

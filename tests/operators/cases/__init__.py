@@ -1,7 +1,7 @@
 """Calls of the operators, as data. Each makes its inputs, and checks its values and gradients."""
 
 from .base import check, plans
-from .elementwise import Threshold, ThresholdGrad
+from .elementwise import Relu, Threshold, ThresholdGrad
 from .pooling import Pool, PoolGrad, Unpool
 from .reduction import Clip, L2Loss, Norm, Tree
 from .scatter import Scatter, Segment
@@ -12,6 +12,7 @@ __all__ = [
     "Norm",
     "Pool",
     "PoolGrad",
+    "Relu",
     "Scatter",
     "Segment",
     "Threshold",

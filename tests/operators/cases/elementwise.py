@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 
 import jax_ops
-from tests.support import assert_same, hostile, reference
+from tests.support import assert_identical, assert_same, hostile, reference
 
 from .base import Case, cotangents
 
@@ -27,10 +27,19 @@ class Threshold(Case):
 
     def verify(self, results, x, cotangent):
         y, gradients = results
-        assert_same(y, reference.threshold(x, self.threshold, self.value), self.dtype)
+        assert_identical(y, reference.threshold(x, self.threshold, self.value), self.dtype)
         for gradient in gradients or ():
             expected = reference.threshold_grad(cotangent, x, self.threshold)
-            assert_same(gradient, expected, self.dtype)
+            assert_identical(gradient, expected, self.dtype)
+
+
+@dataclass(frozen=True)
+class Relu(Threshold):
+    threshold: float = 0
+    value: float = 0
+
+    def compute(self, dispatch, x, cotangent):
+        return self.differentiate(partial(jax_ops.relu, implementation=dispatch), [x], cotangent)
 
 
 @dataclass(frozen=True)
@@ -56,10 +65,10 @@ class ThresholdGrad(Case):
     @np.errstate(invalid="ignore")
     def verify(self, results, grad, x, cotangent):
         y, gradients = results
-        assert_same(y, reference.threshold_grad(grad, x, self.threshold), self.dtype)
+        assert_identical(y, reference.threshold_grad(grad, x, self.threshold), self.dtype)
         if gradients:
-            thresholded = reference.threshold_grad(cotangent, x, self.threshold)
-            padded = (1,) * (thresholded.ndim - grad.ndim) + grad.shape
+            passed = reference.threshold_grad(cotangent, x, self.threshold)
+            padded = (1,) * (passed.ndim - grad.ndim) + grad.shape
             repeated = tuple(axis for axis, n in enumerate(padded) if n == 1)
-            assert_same(gradients[0], thresholded.sum(repeated).reshape(grad.shape), self.dtype)
+            assert_same(gradients[0], passed.sum(repeated).reshape(grad.shape), self.dtype)
             assert_same(gradients[1], np.zeros_like(x))

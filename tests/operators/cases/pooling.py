@@ -5,7 +5,7 @@ import jax
 import numpy as np
 
 import jax_ops
-from tests.support import assert_same, hostile, reference, whole_numbers
+from tests.support import assert_identical, assert_same, hostile, reference, whole_numbers
 
 from .base import Case, cotangents, wild_indices
 
@@ -54,8 +54,8 @@ class Pool(Case):
     def verify(self, results, x, cotangent):
         alone, (y, argmax), gradients = results
         expected_y, expected_argmax = self.expected(x)
-        assert_same(alone, expected_y, self.dtype)
-        assert_same(y, expected_y, self.dtype)
+        assert_identical(alone, expected_y, self.dtype)
+        assert_identical(y, expected_y, self.dtype)
         assert_same(argmax, expected_argmax, self.index_dtype)
         for gradient in gradients or ():
             assert_same(gradient, self.added(cotangent, expected_argmax), self.dtype)
@@ -115,6 +115,6 @@ class Unpool(Pool):
         expected, of_y = reference.max_unpool(
             self.shape, y, argmax, cotangent, data_format=self.data_format
         )
-        assert_same(result, expected, self.dtype)
+        assert_identical(result, expected, self.dtype)
         for gradient in gradients or ():
             assert_same(gradient, of_y, self.dtype)

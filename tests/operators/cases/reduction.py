@@ -58,6 +58,7 @@ class L2Loss(Case):
     def verify(self, results, x, cotangent):
         loss, gradients = results
         assert_close(loss, reference.l2_loss(x), cotangent.dtype)
+        _assert_no_negative_zero(loss)
         for gradient in gradients or ():
             assert_close(gradient, -0.75 * reference.wide(x), self.dtype)
 
@@ -90,6 +91,7 @@ class Norm(Case):
             (assert_close if is_float(self.dtype) else _assert_truncated)(
                 norm, expected, self.dtype
             )
+        _assert_no_negative_zero(norms)
         for gradient in gradients or ():
             expected = reference.euclidean_norm_grad(x, cotangent, self.axis)
             # It is unspecified for a norm that has an inf or NaN in it.
@@ -97,6 +99,11 @@ class Norm(Case):
             spoiled = spoiled + reference.euclidean_norm(spoiled, self.axis, keepdims=True)
             specified = spoiled.reshape(x.shape) == 0
             assert_close(gradient[specified], expected[specified], self.dtype, _NEGLIGIBLE)
+
+
+def _assert_no_negative_zero(sums_of_squares):
+    sums = np.asarray(sums_of_squares).astype(np.float64)
+    assert not np.signbit(sums[sums == 0]).any(), "a sum of squares is -0"
 
 
 def _assert_truncated(norm, expected, dtype):
@@ -131,9 +138,10 @@ class Tree(Case):
     @np.errstate(over="ignore")
     def verify(self, results, *leaves):
         (loss, of_loss), (norm, of_norm) = results
-        joined = _joined(leaves)
+        joined = reference.joined(leaves)
         assert_close(loss, reference.l2_loss(joined)[0], self.dtype)
         assert_close(norm, reference.euclidean_norm(joined), self.dtype)
+        _assert_no_negative_zero([loss, norm])
         if self.gradients:
             directions = _like(leaves, reference.euclidean_norm_grad(joined, 2.0))
             for x, a, b, direction in zip(leaves, *of_loss, *of_norm, directions, strict=True):
@@ -154,7 +162,7 @@ class Clip(Tree):
 
     def verify(self, results, max_norm, *leaves):
         clipped, norm = results
-        joined, max_norm = _joined(leaves), float(max_norm)
+        joined, max_norm = reference.joined(leaves), float(max_norm)
         assert_close(norm, expected := reference.euclidean_norm(joined), self.dtype)
         if np.isfinite(joined).all():
             if expected > max_norm:
@@ -162,10 +170,6 @@ class Clip(Tree):
             lost = _NEGLIGIBLE * min(expected, max_norm)
             for x, leaf, wanted in zip(leaves, clipped, _like(leaves, joined), strict=True):
                 assert_close(leaf, wanted, x.dtype, magnitude=lost)
-
-
-def _joined(leaves):
-    return np.concatenate([reference.wide(leaf).ravel() for leaf in leaves])
 
 
 def _like(leaves, joined):

@@ -22,6 +22,15 @@ def _rate(updates, rows):
     return 0.3 / max(1, updates / max(1, rows))
 
 
+def _assert_zeros_are_operands(result, ref, indices, updates):
+    """Either zero may win where both meet, but a zero result has the sign of one that landed."""
+    for negative in (False, True):
+        wide = [np.asarray(array).astype(np.float64) for array in (result, ref, updates)]
+        returned, of_ref, of_updates = ((a == 0) & (np.signbit(a) == negative) for a in wide)
+        landed = reference.scatter("max", of_ref, indices, of_updates)
+        assert not (returned & ~landed).any(), "a zero has a sign that no operand gave it"
+
+
 @dataclass(frozen=True)
 class Scatter(Case):
     ref_shape: tuple
@@ -31,14 +40,17 @@ class Scatter(Case):
     index_dtype: str = "int32"
     order: str = "random"
 
+    def values(self, shape, random, rate=0.2):
+        return hostile(shape, self.dtype, random, rate)
+
     def inputs(self, random):
         *numbered, depth = self.indices_shape
         bounds, columns = self.ref_shape[:depth], self.ref_shape[depth:]
         rate = _rate(np.prod(numbered), 1 if self.order == "equal" else np.prod(bounds))
         return (
-            hostile(self.ref_shape, self.dtype, random),
+            self.values(self.ref_shape, random),
             _indices(self.indices_shape, bounds, self.index_dtype, self.order, random),
-            hostile((*numbered, *columns), self.dtype, random, rate),
+            self.values((*numbered, *columns), random, rate),
             cotangents(self.ref_shape, self.dtype, random),
         )
 
@@ -53,6 +65,7 @@ class Scatter(Case):
     def verify(self, results, *inputs):
         result, gradients = results
         assert_same(result, reference.scatter(self.mode, *inputs[:3]), self.dtype)
+        _assert_zeros_are_operands(result, *inputs[:3])
         if gradients:
             expected = reference.scatter_grad(self.mode, *inputs)
             for gradient, wanted in zip(gradients, expected, strict=True):
@@ -89,9 +102,12 @@ class Segment(Case):
         result, gradients = results
         start = np.full(cotangent.shape, self._identity(), self.dtype)
         expected = reference.scatter(self.mode, start, ids[:, None], data)
+        filled = start.copy()
         if self.fill_value is not None:
-            expected[sorted(set(range(self.segments)) - set(ids.tolist()))] = self.fill_value
+            empty = sorted(set(range(self.segments)) - set(ids.tolist()))
+            expected[empty] = filled[empty] = self.fill_value
         assert_same(result, expected, self.dtype)
+        _assert_zeros_are_operands(result, filled, ids[:, None], data)
         for gradient in gradients or ():
             _, wanted = reference.scatter_grad(
                 self.mode, start, ids[:, None], data, cotangent, ref_competes=False

@@ -1,0 +1,87 @@
+"""The samples and drawn cases that pooling and unpooling share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jax.sharding import PartitionSpec as P
+
+from tests.operators import cases
+from tests.support import reference
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """A small pool whose windows overlap and are padded."""
+
+    rank: int
+    channels_last: bool
+
+    @property
+    def space(self):
+        return {1: (5,), 2: (2, 5), 3: (3, 2, 3)}[self.rank]
+
+    @property
+    def shape(self):
+        return (2, *self.space, 2) if self.channels_last else (2, 2, *self.space)
+
+    @property
+    def spec(self):
+        return P("x", *[None] * self.rank, "y") if self.channels_last else P("x", "y")
+
+    @property
+    def layout(self):
+        axes = "DHW"[-self.rank :]
+        return {"data_format": f"N{axes}C" if self.channels_last else f"NC{axes}"}
+
+    @property
+    def attributes(self):
+        window = {"kernel_size": (2, 2, 3), "stride": (1, 2, 2), "padding": (0, 0, 1)}
+        return {name: sizes[-self.rank :] for name, sizes in window.items()} | self.layout
+
+    def pooled(self, x):
+        return reference.max_pool(x, **self.attributes)
+
+    def sample(self, make, names):
+        """The named ones of x, its argmax, and a `grad` or `y` of the pooled shape."""
+        x = make.floats(x=self.shape)["x"]
+        argmax = self.pooled(x)[1].astype(np.int32)
+        y = make.floats(y=argmax.shape)["y"]
+        operands = {"x": x, "grad": y, "y": y, "argmax": argmax}
+        return {name: operands[name] for name in names}
+
+
+def draw_pool(kind, rank, draw):
+    """Draws a case of `kind`, which is `Pool` or a subclass."""
+    channels_last = draw.flag()
+    long_axes = draw.shape(rank + channels_last, draw.elements // 2, empty=False)
+    space = long_axes[:rank]
+    channels = long_axes[rank] if channels_last else draw.integer(1, 5)
+    channels *= not draw.one_in(30)
+    batch = draw.choice([(1,), (2,), (), (3,)] * 4 + [(0,)])
+    same = draw.one_in(6)
+    size, stride, padding, dilation = zip(*(_window(draw, n, same) for n in space), strict=True)
+    return kind(
+        (*batch, *space, channels) if channels_last else (*batch, channels, *space),
+        size,
+        stride,
+        "SAME" if same else padding,
+        dilation,
+        ceil_mode=not same and draw.flag(),
+        **Pooling(rank, channels_last).layout,
+        dtype=draw.dtype(),
+        index_dtype=draw.dtype(["int32", "int64"] + ["uint32"] * (kind is not cases.Pool)),
+        special_rate=draw.choice([0.1, 0, 0.01, 0.9]),
+        seed=draw.seed(),
+    )
+
+
+def _window(draw, n, same):
+    """Draws one axis of a window. Only "SAME" takes one that the padded input can't hold."""
+    size = draw.choice([2, 3, 1, 2, 3, 4, 5, 7, min(n, 40), min(2 * n, 20)])
+    stride = draw.choice([2, 1, 2, 1, 3, size, size + 1, n + 2, 2**40])
+    dilation = draw.choice([1, 1, 1, 1, 2, 3, n, *[2**40] * same])
+    padding = draw.integer(0, size // 2)
+    if not same and (size - 1) * dilation >= n + 2 * padding:
+        padding = size // 2
+        dilation = max(1, min(dilation, (n + 2 * padding - 1) // max(1, size - 1)))
+    return size, stride, padding, dilation
