@@ -36,7 +36,7 @@ class Target:
     speedups: Mapping[str, float]
     """How many times as fast as each peer to be. Only these peers run; 0 sets no bar."""
     share: float = 0
-    """Of the bandwidth measured in the same run."""
+    """The fraction to reach of the bandwidth that the same run measures."""
     slack: float = 0
     """Seconds behind a peer that pass, whatever the ratio."""
     compiles_as_fast: bool = False

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -28,6 +29,7 @@ _ALLOWED = {
     "self_check": (*_JAX, "jaxlib", "jax_ops"),
     "": (*_JAX, "jax_ops"),
 }
+_DEVICES = ("cpu", "gpu", "tpu", "ascend")
 _FORBIDDEN = {
     "pallas/gpu": ("jax_ops.pallas.tpu",),
     "pallas/tpu": ("jax_ops.pallas.gpu",),
@@ -61,6 +63,36 @@ def test_a_folder_imports_only_what_it_may(folder):
         if not _within(name, allowed) or _within(name, forbidden)
     ]
     assert files and not breaches
+
+
+def _modules():
+    """Each module's file, by its name."""
+    folders = [_PACKAGE, _PACKAGE / "pallas", _PACKAGE / "tiling"]
+    files = {file for folder in folders for file in folder.glob("**/*.py")}
+    names = (".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts) for file in files)
+    return {name.removesuffix(".__init__"): file for name, file in zip(names, files, strict=True)}
+
+
+def test_there_is_no_import_cycle():
+    modules = _modules()
+
+    def defining(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {name: {*map(defining, _imports(file))} for name, file in modules.items()}
+    assert "jax_ops.tiling.plan" in graph["jax_ops.tiling"]
+    TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize("folder", ["problems", "common", *_DEVICES])
+def test_a_device_is_known_only_to_its_own_folder_of_the_planner(folder):
+    others = [f"jax_ops.tiling.{device}" for device in _DEVICES if device != folder]
+    files = [*(_PACKAGE / "tiling" / folder).glob("*.py")]
+    assert files and not [name for f in files for name in _imports(f) if _within(name, others)]
+
+
+def test_nothing_lies_loose_beside_the_public_names():
+    assert {file.stem for file in _PACKAGE.glob("*.py")} == {"__init__", "__main__", "explanation"}
 
 
 def test_every_folder_has_a_rule():

@@ -35,7 +35,7 @@ class _Slot:
 
     index: int
     position: dict[int, int]
-    """Its place in the grid, along the axes that it stands for."""
+    """Its position in the grid, along the axes that it stands for."""
     start: float
     size: float
     is_tail: bool

@@ -12,7 +12,7 @@ namespace jax_ops {
 
 class Bins {
  public:
-  // `share` deals the tiles, each of `tile_rows` rows, out to the owners.
+  // `even_part` deals the tiles, each of `tile_rows` rows, out to the owners.
   Bins(const Indices& indices, int64_t tile_rows, int64_t owners, int64_t chunk,
        const Workers& workers)
       : chunk_(checked_chunk(chunk)),
@@ -24,7 +24,7 @@ class Bins {
     require(std::has_single_bit<uint64_t>(tile_rows), "a tile must be a power of two of rows");
     require(indices.rows() >> (64 - kUpdateBits) == 0, "ref has too many rows");
     for (int64_t owner = 0; owner < owners; ++owner) {
-      owner_of_.resize(share(ceil_div(indices.rows(), tile_rows), owners, owner).end, owner);
+      owner_of_.resize(even_part(ceil_div(indices.rows(), tile_rows), owners, owner).end, owner);
     }
     workers.run(chunks_, [&](int64_t index, int64_t) { sort_chunk(indices, index); });
   }
@@ -70,7 +70,7 @@ class Bins {
         }
       });
     };
-    // Counts go two places up. Summing leaves each bin's start one place up, and filling the bins
+    // Counts go two slots up. Summing leaves each bin's start one slot up, and filling the bins
     // moves it home.
     Entry* entries = entries_[index];
     uint32_t* starts = starts_[index];

@@ -90,7 +90,7 @@ void by_rows(const Call& call, const Scatter& s, const Steps& steps, const Array
   std::optional<Bins> bins;
   if (chunk) bins.emplace(s.indices, s.tiling.tile[0], owners, chunk, s.workers);
   s.workers.run(owners, [&](int64_t owner, int64_t) {
-    Range tiles = share(s.tiling.tiles(), owners, owner);
+    Range tiles = even_part(s.tiling.tiles(), owners, owner);
     Range rows{s.range(tiles.begin, 0).begin, s.range(tiles.end - 1, 0).end};
     Range elements{rows.begin * s.width, rows.end * s.width};
     if (fresh) steps.start(out.data, elements);
@@ -119,7 +119,7 @@ void by_updates(const Call& call, const Scatter& s, const Steps& steps, const Ar
   s.workers.run(count + 1, [&](int64_t task, int64_t) {
     void* target = task ? copies[task - 1] : out.data;
     if (task) steps.start(target, {0, out.size});
-    Range tiles = share(s.tiling.tiles(), count + 1, task);
+    Range tiles = even_part(s.tiling.tiles(), count + 1, task);
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       apply_updates(s, steps, target, s.range(tile, 0), s.range(tile, 1));
     }

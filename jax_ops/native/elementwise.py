@@ -29,7 +29,7 @@ def threshold(
 
 
 def _rounded_down(limit: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A half is at most the float32 `limit` just if it is at most this."""
+    """A 16-bit float is at most the float32 `limit` exactly when it is at most this."""
     with np.errstate(all="ignore"):
         nearest = limit.astype(dtype)
         if nearest.astype(limit.dtype) > limit:

@@ -25,15 +25,25 @@ def scatter_nd_max(
     use_locking: bool = False,
     implementation: Implementation = None,
 ) -> Array:
-    """`ref`, with each `ref[indices[k]]` raised to at least `updates[k]`. Follows ScatterNdMax.
+    """Raises each `ref[indices[k]]` to at least `updates[k]`, as CANN's ScatterNdMax does.
 
-    The last axis of `indices` holds K coordinates, and `updates` has the shape `indices.shape[:-1]
-    + ref.shape[K:]`. An index with a coordinate that is negative or past its axis is dropped. NaN
-    propagates. A donated `ref` is updated in place. The gradient is shared evenly among all that
-    equal the result. `use_locking` changes nothing: no update is ever lost.
+    An index with a coordinate that is negative or past its axis is dropped. NaN propagates. The
+    gradient is shared evenly among all the values that equal the result.
 
-    >>> scatter_nd_max(jnp.zeros(2), jnp.array([[0], [2], [-1]]), jnp.array([7.0, 9.0, 8.0]))
-    Array([7., 0.], dtype=float32)
+    Args:
+      ref: An array of floats, integers or bools. If it is donated, it is updated in place.
+      indices: Integers of rank 2 or more. The last axis holds K coordinates in `ref`.
+      updates: An array of ref's dtype, with the shape `indices.shape[:-1] + ref.shape[K:]`.
+      use_locking: Has no effect, since no update is ever lost.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array like `ref`, with the maximum of each element and the updates that land on it.
+
+    Examples:
+      >>> scatter_nd_max(jnp.zeros(2), jnp.array([[0], [2], [-1]]), jnp.array([7.0, 9.0, 8.0]))
+      Array([7., 0.], dtype=float32)
     """
     return _scatter(MAX, ref, indices, updates, use_locking, implementation)
 
@@ -46,10 +56,25 @@ def scatter_nd_min(
     use_locking: bool = False,
     implementation: Implementation = None,
 ) -> Array:
-    """`scatter_nd_max` with the minimum. Follows ScatterNdMin.
+    """Lowers each `ref[indices[k]]` to at most `updates[k]`, as CANN's ScatterNdMin does.
 
-    >>> scatter_nd_min(jnp.array([5, 5]), jnp.array([[1], [1]]), jnp.array([3, 4]))
-    Array([5, 3], dtype=int32)
+    An index with a coordinate that is negative or past its axis is dropped. NaN propagates. The
+    gradient is shared evenly among all the values that equal the result.
+
+    Args:
+      ref: An array of floats, integers or bools. If it is donated, it is updated in place.
+      indices: Integers of rank 2 or more. The last axis holds K coordinates in `ref`.
+      updates: An array of ref's dtype, with the shape `indices.shape[:-1] + ref.shape[K:]`.
+      use_locking: Has no effect, since no update is ever lost.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array like `ref`, with the minimum of each element and the updates that land on it.
+
+    Examples:
+      >>> scatter_nd_min(jnp.array([5, 5]), jnp.array([[1], [1]]), jnp.array([3, 4]))
+      Array([5, 3], dtype=int32)
     """
     return _scatter(MIN, ref, indices, updates, use_locking, implementation)
 

@@ -26,14 +26,26 @@ def segment_max(
     fill_value: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Array:
-    """The maximum of the rows of `data` that have each id, in any order.
+    """Computes the maximum of the rows of `data` that have each id.
 
-    An id outside `range(num_segments)` is dropped. An empty segment gets the scalar `fill_value`,
-    by default -inf or the lowest integer; the fill never competes with data. NaN propagates, and
-    the gradient is shared evenly among ties.
+    NaN propagates, and the gradient is shared evenly among ties.
 
-    >>> segment_max(jnp.array([-1.0, -3.0, 2.0]), jnp.array([0, 0, 2]), 3, fill_value=0)
-    Array([-1.,  0.,  2.], dtype=float32)
+    Args:
+      data: An array of floats, integers or bools.
+      segment_ids: An integer for each row of `data`, in any order. One outside
+        `range(num_segments)` is dropped.
+      num_segments: The static number of segments.
+      fill_value: The scalar that an empty segment gets, by default -inf or the lowest integer.
+        It never competes with data.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array of data's dtype, with the shape `(num_segments, *data.shape[1:])`.
+
+    Examples:
+      >>> segment_max(jnp.array([-1.0, -3.0, 2.0]), jnp.array([0, 0, 2]), 3, fill_value=0)
+      Array([-1.,  0.,  2.], dtype=float32)
     """
     return _segment(MAX, data, segment_ids, num_segments, fill_value, implementation)
 
@@ -46,10 +58,26 @@ def segment_min(
     fill_value: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Array:
-    """`segment_max` with the minimum. The default fill is inf, or the highest integer.
+    """Computes the minimum of the rows of `data` that have each id.
 
-    >>> segment_min(jnp.array([1.0, 3.0, 2.0]), jnp.array([0, 0, 2]), 3)
-    Array([ 1., inf,  2.], dtype=float32)
+    NaN propagates, and the gradient is shared evenly among ties.
+
+    Args:
+      data: An array of floats, integers or bools.
+      segment_ids: An integer for each row of `data`, in any order. One outside
+        `range(num_segments)` is dropped.
+      num_segments: The static number of segments.
+      fill_value: The scalar that an empty segment gets, by default inf or the highest integer.
+        It never competes with data.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array of data's dtype, with the shape `(num_segments, *data.shape[1:])`.
+
+    Examples:
+      >>> segment_min(jnp.array([1.0, 3.0, 2.0]), jnp.array([0, 0, 2]), 3)
+      Array([ 1., inf,  2.], dtype=float32)
     """
     return _segment(MIN, data, segment_ids, num_segments, fill_value, implementation)
 

@@ -45,7 +45,7 @@ class _Unpooling(Kernel):
         return UnpoolProblem(
             batch=prod(shape[: space.start]),
             writers=prod(shape[space]),
-            places=prod(self.sizes),
+            volume=prod(self.sizes),
             channels=prod(shape[space.stop :]),
             itemsize=types[0].dtype.itemsize,
             backward=backward,

@@ -50,7 +50,7 @@ def _kernel(plan: PoolPlan, block: Ref, *refs: Ref) -> None:
         best = [jnp.full(plan.strip, -np.inf, np.float32)]
         if len(results) > 1:
             origins = step.positions(starts, strides)
-            first_place = jnp.broadcast_to(step.place(origins), plan.strip)
+            first_index = jnp.broadcast_to(step.flat_index(origins), plan.strip)
             best.append(jnp.broadcast_to(_first_tap(step, windows, origins), plan.strip))
 
         def take_tap(tap: list[Any], best: list[Array]) -> list[Array]:
@@ -59,7 +59,7 @@ def _kernel(plan: PoolPlan, block: Ref, *refs: Ref) -> None:
             values = step.read(staged, corner[0], firsts, plan.strip[1:4], strides)
             # The taps come in order, so the first maximum and the last NaN win. Padding never does.
             wins = (values > best[0]) | (values != values)
-            found = [values, first_place + step.place(offsets)] if len(best) > 1 else [values]
+            found = [values, first_index + step.flat_index(offsets)] if len(best) > 1 else [values]
             return [jnp.where(wins, new, old) for new, old in zip(found, best, strict=True)]
 
         best = [step.resumed(*pair, strip) for pair in zip(best, results, strict=True)]
@@ -79,4 +79,4 @@ def _first_tap(step: Step, windows: tuple[Window, ...], origins: list[Array]) ->
         firsts.append(first)
         misses.append(first - jnp.minimum(origin + window.span, window.inputs))
     inside = jnp.maximum(jnp.maximum(misses[0], misses[1]), misses[2]) < 0
-    return jnp.where(inside, step.place(firsts), -1)
+    return jnp.where(inside, step.flat_index(firsts), -1)

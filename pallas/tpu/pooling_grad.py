@@ -66,7 +66,7 @@ def _kernel(
         in_tile = [p + i * stride for p, i, stride in zip(phase, corner[1:], strides, strict=True)]
         strip = (pl.ds(corner[0], plan.strip[0]), *map(every, strides, in_tile, sides))
         firsts = [a + b for a, b in zip(step.corner, in_tile, strict=True)]
-        places = jnp.broadcast_to(step.place(step.positions(firsts, strides)), plan.strip)
+        indices = jnp.broadcast_to(step.flat_index(step.positions(firsts, strides)), plan.strip)
         covers = list(map(_cover, plan.stages, firsts, sides, step.terms))
 
         def add_window(which: list[Any], total: Array) -> Array:
@@ -76,7 +76,7 @@ def _kernel(
             read = partial(
                 step.read, example=corner[0], firsts=outputs, counts=counts, strides=(1, 1, 1)
             )
-            chosen = jnp.broadcast_to(read(argmax), plan.strip) == places
+            chosen = jnp.broadcast_to(read(argmax), plan.strip) == indices
             return total + jnp.where(chosen, jnp.broadcast_to(read(grad), plan.strip), 0)
 
         total = step.resumed(jnp.zeros(plan.strip, np.float32), sums, strip)
@@ -95,7 +95,7 @@ class _Cover(NamedTuple):
 
 
 def _cover(stage: Stage, first: Index, count: int, terms: tuple[Index, Index]) -> _Cover:
-    """Of the first of `count` inputs of one phase, in a step that looks back by `terms` windows."""
+    """The windows over the first of `count` inputs of one phase, looking back by `terms`."""
     window = stage.window
     if window.outputs == 1:
         return _Cover(last=0, period=1, windows=1)

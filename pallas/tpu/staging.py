@@ -102,7 +102,7 @@ class Step:
         self._steps = [pl.program_id(axis) for axis in (5, 6, 7)]
         self._starts = list(map(_block_start, plan.stages, self._tiles, self._steps))
         self.corner = [i * side for i, side in zip(self._tiles, plan.tile[1:4], strict=True)]
-        """Of the tile, along D, H and W."""
+        """Where the tile starts, along D, H and W."""
         self.terms = list(map(_terms, plan.stages, self._steps))
         """The (start, stop) of this step's piece, along D, H and W."""
 
@@ -162,7 +162,7 @@ class Step:
 
         return list(map(along, (1, 2, 3), firsts, strides))
 
-    def place(self, coordinates: Sequence[Any]) -> Any:
+    def flat_index(self, coordinates: Sequence[Any]) -> Any:
         """As argmax numbers it."""
         (d, h, w), (_, height, width) = coordinates, self._plan.problem.windows
         return (d * height.inputs + h) * width.inputs + w

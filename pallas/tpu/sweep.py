@@ -21,7 +21,7 @@ from .vectors import wide_dtype, widened
 from .visits import list_visits
 
 Rule = Callable[..., Array]
-"""Of an update, and of what each array holds in its row, all widened."""
+"""Takes an update, and what each array holds in its row, all widened."""
 
 
 def sweep(

@@ -27,8 +27,8 @@ def _first_of_each(blocks: Array, block_count: int) -> Array:
     It looks at the updates or at the blocks, whichever are fewer.
     """
     if len(blocks) <= block_count:
-        places = lax.iota(np.int32, len(blocks))
-        return jnp.where(blocks != jnp.roll(blocks, 1), places, len(blocks))
+        positions = lax.iota(np.int32, len(blocks))
+        return jnp.where(blocks != jnp.roll(blocks, 1), positions, len(blocks))
     wanted = lax.iota(np.int32, block_count)
-    places = jnp.searchsorted(blocks, wanted)
-    return jnp.where(blocks.at[places].get(mode="clip") == wanted, places, len(blocks))
+    positions = jnp.searchsorted(blocks, wanted)
+    return jnp.where(blocks.at[positions].get(mode="clip") == wanted, positions, len(blocks))

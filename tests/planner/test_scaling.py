@@ -63,7 +63,7 @@ PROBLEMS = {
         for last, back, w in itertools.product((False, True), (False, True), [(2, 2, 0), (3, 2, 1)])
     },
     "unpool": UnpoolProblem(
-        batch=64, writers=2**14, places=2**17, channels=1, itemsize=4, backward=False
+        batch=64, writers=2**14, volume=2**17, channels=1, itemsize=4, backward=False
     ),
     **SCATTERS,
 }

@@ -20,7 +20,7 @@ def plan_pool(problem: PoolProblem, profile: Profile, forced: str | None) -> Poo
 
 
 def plan_unpool(problem: UnpoolProblem, profile: Profile, forced: str | None) -> UnpoolPlan:
-    batch, volume, channels = shape = (problem.batch, problem.places, problem.channels)
+    batch, volume, channels = shape = (problem.batch, problem.volume, problem.channels)
     example_bytes = (volume + 2 * problem.writers) * channels * problem.itemsize
     cores = profile.cores_for(batch * example_bytes)
     most_examples = min(profile.scratch_bytes // example_bytes, batch // profile.tiles_for(cores))
@@ -45,9 +45,9 @@ def _count_owners(problem: UnpoolProblem, cores: int, forced: str | None) -> int
     """How many tiles to cut an example into, so that the busiest core is done soonest."""
 
     def duration(owners: int) -> float:
-        return ceil_div(problem.batch * owners, cores) * (problem.places / owners + problem.writers)
+        return ceil_div(problem.batch * owners, cores) * (problem.volume / owners + problem.writers)
 
     if forced == "volumes":
         return 1
-    best = min(range(1, min(_MOST_OWNERS, problem.places) + 1), key=duration)
+    best = min(range(1, min(_MOST_OWNERS, problem.volume) + 1), key=duration)
     return max(best, 2) if forced == "places" else best

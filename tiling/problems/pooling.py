@@ -63,7 +63,7 @@ class PoolProblem(Problem):
     channels: int
     itemsize: int
     index_itemsize: int
-    """Of argmax; 0 if there is none."""
+    """The itemsize of argmax; 0 if there is none."""
     backward: bool
 
     @property

@@ -56,7 +56,7 @@ class ScatterProblem(Problem):
     width: int
     itemsize: int
     index_bytes: int
-    """Of one index, with all its coordinates."""
+    """The size of one index, with all its coordinates."""
     result_itemsize: int
     gathers: bool = False
     """Whether the result has the updates' shape, as their gradient does."""

@@ -15,11 +15,11 @@ class UnpoolPlan(Plan):
 
 @dataclass(frozen=True, kw_only=True)
 class UnpoolProblem(Problem):
-    """Each channel of each example has `writers` values, for a volume of `places` elements."""
+    """Each channel of each example has `writers` values, for a volume of `volume` elements."""
 
     batch: int
     writers: int
-    places: int
+    volume: int
     channels: int
     itemsize: int
     backward: bool

@@ -42,7 +42,7 @@ def _stages(problem: PoolProblem, profile: Profile, tile: Shape, pieces: Shape) 
 
 
 def _scratch_bytes(problem: PoolProblem, profile: Profile, tile: Shape, pieces: Shape) -> int:
-    """Of the blocks, which are double-buffered, and of the widened copies, which are not."""
+    """The blocks are double-buffered, and their widened copies are not."""
     space = _stages(problem, profile, tile, pieces)
     block = (tile[0], *(stage.block for stage in space), tile[4])
     widened = [(tile[0], *(stage.length for stage in space), tile[4])]
