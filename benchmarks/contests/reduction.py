@@ -1,4 +1,4 @@
-"""Sums of squares. Plain JAX squares 16-bit floats both widened, which is right, and as they are."""
+"""Sums of squares. Plain JAX squares 16-bit floats widened, which is right, and as they are."""
 
 from functools import partial
 from typing import Any

@@ -71,6 +71,12 @@ class Kernel(ABC):
         """A *fused* kernel's work in other kernels and plain JAX, for back ends that lack it."""
         raise NotImplementedError(f"{self.name} has no decomposition")
 
+    def batched(
+        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
+    ) -> Arrays:
+        """One call for a whole `vmap`. The results and `mapped` operands have its axis first."""
+        return self.bind(*(x if m else broadcast(x) for x, m in zip(operands, mapped, strict=True)))
+
     def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
         """One device's results, given the mesh axes that split each label.
 

@@ -57,12 +57,14 @@ def _batch(
 
     batch_axis = next(axis for axis in axes if axis is not None) if kernel.elementwise else 0
 
-    def batched(operand: Array, axis: int | None) -> Array:
-        if axis is not None:
-            return jnp.moveaxis(operand, axis, batch_axis)
+    def broadcast(operand: Array) -> Array:
         if kernel.elementwise:
             return jnp.expand_dims(operand, batch_axis)
         return batching.bdim_at_front(operand, None, mapped.size, mapped.explicit_mesh_axis)
 
-    results = kernel.bind(*map(batched, operands, axes))
+    moved = [
+        operand if axis is None else jnp.moveaxis(operand, axis, batch_axis)
+        for operand, axis in zip(operands, axes, strict=True)
+    ]
+    results = kernel.batched(moved, [axis is not None for axis in axes], broadcast)
     return results, [batch_axis] * len(results)
