@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from ..common.combiners import MAX
+from ..common.indexing import gather_or_zero
 from ..common.numerics import sum_dtype
 from ..tiling.window import Window
-from .indexing import gather_or_zero
 
 
 def pool(

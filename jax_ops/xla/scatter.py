@@ -1,20 +1,18 @@
 """Scatter max and min, and their derivative. The first `batch_rank` axes are batch axes."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..common.combiners import MAX, Combiner
+from ..common.indexing import gather_rows, scatter_rows
 from ..common.numerics import sum_dtype
-from .indexing import gather_or_zero
 
 
 def scatter(
     ref: Array, indices: Array, updates: Array, *, batch_rank: int, combiner: Combiner
 ) -> Array:
-    return _scatter(combiner.scatter, ref, indices, updates, batch_rank)
+    return scatter_rows(combiner.scatter, ref, indices, updates, batch_rank)
 
 
 def scatter_across_devices(
@@ -44,46 +42,13 @@ def sum_ties(
 def gather_ties(
     share: Array, result: Array, indices: Array, updates: Array, *, batch_rank: int
 ) -> Array:
-    if not result.size:
-        return jnp.zeros_like(updates)
-    tied = _gather(result, indices, batch_rank) == updates
-    return jnp.where(tied, _gather(share, indices, batch_rank), 0)
+    tied = gather_rows(result, indices, batch_rank) == updates
+    return jnp.where(tied, gather_rows(share, indices, batch_rank), 0)
 
 
 def _add_ties(
     values: Array, result: Array, indices: Array, updates: Array, batch_rank: int
 ) -> Array:
     zeros = jnp.zeros(result.shape, values.dtype)
-    if not result.size:
-        return zeros
-    tied = _gather(result, indices, batch_rank) == updates
-    return _scatter(lax.scatter_add, zeros, indices, jnp.where(tied, values, 0), batch_rank)
-
-
-def _scatter(
-    combine: Callable[..., Array], ref: Array, indices: Array, updates: Array, batch_rank: int
-) -> Array:
-    if not ref.size:
-        return ref
-    numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
-    return combine(ref, _signed(indices), updates, numbers, mode="drop")
-
-
-def _gather(ref: Array, indices: Array, batch_rank: int) -> Array:
-    """Zero for an index outside ref."""
-    numbers = lax.GatherDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
-    first_column = batch_rank + indices.shape[-1]
-    sizes = (1,) * first_column + ref.shape[first_column:]
-    return gather_or_zero(ref, _signed(indices), numbers, sizes)
-
-
-def _dimension_numbers(ref: Array, indices: Array, batch_rank: int) -> list[tuple[int, ...]]:
-    batch = tuple(range(batch_rank))
-    rows = tuple(range(batch_rank, batch_rank + indices.shape[-1]))
-    columns = tuple(indices.ndim - 1 + axis for axis in range(ref.ndim - len(batch + rows)))
-    return [columns, rows, rows, batch, batch]
-
-
-def _signed(indices: Array) -> Array:
-    """An unsigned index that turns negative was past any axis that its signed type can number."""
-    return indices.astype(np.int64 if indices.dtype.itemsize == 8 else np.int32)
+    tied = gather_rows(result, indices, batch_rank) == updates
+    return scatter_rows(lax.scatter_add, zeros, indices, jnp.where(tied, values, 0), batch_rank)
