@@ -22,7 +22,7 @@ _ALLOWED = {
     "pallas": _FOUNDATION,
     "pallas/gpu": (*_FOUNDATION, "jaxlib.mlir", "jax_ops.pallas"),
     "pallas/tpu": (*_FOUNDATION, "jax_ops.pallas"),
-    "core": (*_JAX, "jax_ops.tiling", "jax_ops.core", "jax_ops.native.library"),
+    "core": (*_FOUNDATION, "jax_ops.core", "jax_ops.native.library"),
     "common": _FOUNDATION,
     "primitives": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives"),
     "ops": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops"),

@@ -54,7 +54,12 @@ class Pool(Case):
     def verify(self, results, x, cotangent):
         alone, (y, argmax), gradients = results
         expected_y, expected_argmax = self.expected(x)
-        assert_identical(alone, expected_y, self.dtype)
+        assert_same(alone, expected_y, self.dtype)
+        # With no argmax either zero may win a tie, but only one that is in the window.
+        for negative in (False, True):
+            wide = (np.asarray(array).astype(np.float64) for array in (alone, x))
+            returned, zeros = ((a == 0) & (np.signbit(a) == negative) for a in wide)
+            assert not returned.any() or self.expected(zeros.astype(float))[0][returned].all()
         assert_identical(y, expected_y, self.dtype)
         assert_same(argmax, expected_argmax, self.index_dtype)
         for gradient in gradients or ():
