@@ -16,7 +16,7 @@ from .ops.pooling_1d_2d import (
     max_pool2d_with_argmax,
 )
 from .ops.reduction import euclidean_norm, l2_loss
-from .ops.scatter import scatter_nd_max, scatter_nd_min
+from .ops.scatter import scatter_nd_add, scatter_nd_max, scatter_nd_min
 from .ops.segments import segment_max, segment_min
 from .ops.trees import clip_by_global_norm, global_norm, tree_l2_loss
 from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
@@ -42,6 +42,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "relu",
+    "scatter_nd_add",
     "scatter_nd_max",
     "scatter_nd_min",
     "segment_max",

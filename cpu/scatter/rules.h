@@ -34,6 +34,33 @@ struct Combine {
   JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(out + at); }
 };
 
+// Rounds float64 sums into the result, adding what it holds unless it is `fresh`.
+template <class T>
+void round_sums(T* out, const double* sums, int64_t length, bool fresh) {
+  for_vectors<kLanes<double>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+    auto sum = load<n>(sums + i);
+    if (fresh) return store_floats<n>(out + i, from_doubles<n>(sum));
+    // Where nothing was added ref keeps its bits, even those of -0 or a subnormal.
+    auto held = load_floats<n>(out + i), total = from_doubles<n>(to_doubles<n>(held) + sum);
+    store_floats<n>(out + i, from_doubles<n>(sum) == 0 ? held : total);
+  });
+}
+
+template <class T>
+struct GatherRows {
+  using Out = T;
+
+  T* updates;
+  const T* ref;
+
+  template <int n>
+  JAX_OPS_INLINE auto next(int64_t at, int64_t) const {
+    return load<n>(ref + at);
+  }
+  JAX_OPS_INLINE T* target(int64_t, int64_t from) const { return updates + from; }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(ref + at); }
+};
+
 template <class T>
 struct CountTies {
   using Out = int32_t;
@@ -129,9 +156,12 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
     // The last vector may overlap the one before, so it is read before that is written.
     auto* target = rule.target(at, from);
     auto tail = next(last);
-    for (int64_t column = columns.begin; n > 1 && column < last; column += n) {
-      store<n>(target + column, next(column));
-      if (!kWide) break;
+    if constexpr (kWide) {
+      for (int64_t column = columns.begin; column < last; column += n) {
+        store<n>(target + column, next(column));
+      }
+    } else if (n > 1 && columns.begin < last) {
+      store<n>(target + columns.begin, next(columns.begin));
     }
     store<n>(target + last, tail);
   }

@@ -1,5 +1,6 @@
-// Scatter max and min, and the kernels of their gradient. `ScatterPlan` in tiling/
-// describes the strategies. None needs atomics, and all give the same bits on every run.
+// The scatter, and the kernels of its gradient. `ScatterPlan` in tiling/ describes the strategies.
+// None needs atomics, and all give the same bits on every run.
+#include <array>
 #include <optional>
 
 #include "scatter/bins.h"
@@ -18,9 +19,9 @@ struct Scatter {
   Strategy strategy;
   int64_t width;
 
-  // The last two operands are the indices and the updates. Any others are like ref.
-  Scatter(const Call& call, size_t operands)
-      : indices(call, checked_indices(call, operands)),
+  // `buffers` are any number that are like ref, then the indices and the updates.
+  Scatter(const Call& call, std::span<const Array> buffers)
+      : indices(call, buffers.end()[-2]),
         tiling(call),
         workers(call),
         strategy(static_cast<Strategy>(call.integer("strategy"))),
@@ -29,25 +30,29 @@ struct Scatter {
     require(tiling.rank() == 2 &&
                 tiling.shape[0] == (strategy == kByRows ? indices.rows() : indices.count()),
             "the plan's shape does not match the indices");
-    const Array& updates = call.operands.back();
-    require(updates.size == checked_product(indices.count(), width),
+    require(buffers.back().size == checked_product(indices.count(), width),
             "the updates do not have the planned size");
-    for (const Array& array : std::span(call.operands).first(operands - 2)) {
+    for (const Array& array : buffers.first(buffers.size() - 2)) {
       require(array.size == checked_product(indices.rows(), width),
               "an operand does not have the planned size");
-      require(array.dtype == updates.dtype, "the buffers differ in dtype");
     }
   }
 
   Range range(int64_t tile, int axis) const { return along(tiling.box(tile), axis); }
-
- private:
-  static const Array& checked_indices(const Call& call, size_t operands) {
-    require(call.operands.size() == operands && call.results.size() == 1,
-            "wrong number of buffers");
-    return call.operands[operands - 2];
-  }
 };
+
+std::span<const Array> operands(const Call& call, size_t count) {
+  require(call.operands.size() == count && call.results.size() == 1, "wrong number of buffers");
+  return call.operands;
+}
+
+// The kernels of ties take all but the indices in the dtype of the updates.
+std::span<const Array> operands_of_one_dtype(const Call& call, size_t count) {
+  for (const Array& array : operands(call, count).first(count - 2)) {
+    require(array.dtype == call.operands.back().dtype, "the buffers differ in dtype");
+  }
+  return call.operands;
+}
 
 // A rule with its types erased, so that the strategies are compiled once. `out` is the result, or
 // a private copy of it.
@@ -131,8 +136,7 @@ void by_updates(const Call& call, const Scatter& s, const Steps& steps, const Ar
 }
 
 // A `fresh` result holds nothing yet.
-void run(const Call& call, const Scatter& s, const Steps& steps, bool fresh) {
-  const Array& out = call.results[0];
+void run(const Call& call, const Scatter& s, const Steps& steps, const Array& out, bool fresh) {
   require(out.size == checked_product(s.indices.rows(), s.width),
           "the result does not have the planned size");
   if (fresh) prefer_huge_pages(out);
@@ -149,34 +153,79 @@ Steps counting_steps(const Call& call, int64_t width) {
   });
 }
 
+// Runs `steps` on workspace of type Held, and has `finish` make the result of it.
+template <class Held, class Finish>
+void run_in_workspace(const Call& call, const Scatter& s, Steps steps, Finish finish) {
+  const Array& out = call.results[0];
+  Scratch<Held> held(1, out.size);
+  prefer_huge_pages(out);
+  steps.finish = [&](Range elements) {
+    finish(elements.begin, held[0] + elements.begin, elements.size());
+  };
+  run(call, s, steps, {held[0], kDType<Held>, out.size}, /*fresh=*/true);
+}
+
+// Applies a rule whose result has the shape of the updates. A dropped update gets zeros.
+template <class Rule>
+void gather(const Scatter& s, Rule rule, const Array& out) {
+  require(s.strategy == kByUpdates, "a gather's plan must tile the updates");
+  prefer_huge_pages(out);
+  s.workers.run(s.tiling.tiles(), [&](int64_t tile, int64_t) {
+    Range columns = s.range(tile, 1);
+    s.indices.for_hits(s.range(tile, 0), {0, s.indices.rows()}, [&](Hits& hits, Range seen) {
+      for (int64_t update = seen.begin; hits.count < seen.size() && update < seen.end; ++update) {
+        std::fill_n(rule.target(0, update * s.width + columns.begin), columns.size(),
+                    typename Rule::Out{});
+      }
+      apply(rule, hits, s.width, columns);
+    });
+  });
+}
+
 }  // namespace
 
 void scatter(const Call& call) {
   bool fresh = call.operands.size() == 2;  // With no ref.
-  Scatter s(call, fresh ? 2 : 3);
+  Scatter s(call, operands(call, fresh ? 2 : 3));
   const Array& out = call.results[0];
   require(fresh || out.data == call.operands[0].data, "the result must be ref's buffer");
   const Array& updates = call.operands.back();
-  Steps steps = Numbers::dispatch(updates.dtype, [&]<class T>(T) {
-    return with_combiner<T>(call.integer("combiner"), [&]<class Combiner>(Combiner) {
-      using Rule = Combine<T, Combiner>;
-      require(out.dtype == kDType<typename Rule::Out>, "the buffers differ in dtype");
-      return steps_of(Rule{nullptr, updates.as<T>()}, s.width, apply_folding_runs);
+  Numbers::dispatch(updates.dtype, [&]<class T>(T) {
+    with_combiner<T>(call.integer("combiner"), [&]<class Combiner>(Combiner) {
+      Combine<T, Combiner> rule{nullptr, updates.as<T>()};
+      if constexpr (std::is_same_v<typename Combiner::Accumulator, T>) {
+        require(out.dtype == updates.dtype, "the buffers differ in dtype");
+        run(call, s, steps_of(rule, s.width, apply_folding_runs), out, fresh);
+      } else {
+        Floats::dispatch(out.dtype, [&]<class Out>(Out) {
+          auto round = [&](int64_t first, const double* sums, int64_t length) {
+            round_sums(out.as<Out>() + first, sums, length, fresh);
+          };
+          run_in_workspace<double>(call, s, steps_of(rule, s.width, apply), round);
+        });
+      }
     });
   });
-  run(call, s, steps, fresh);
+}
+
+void gather_rows(const Call& call) {
+  const Array &ref = operands(call, 2)[0], &out = call.results[0];
+  Scatter s(call, std::array{ref, call.operands[1], out});
+  require(out.dtype == ref.dtype, "the buffers differ in dtype");
+  Floats::dispatch(out.dtype,
+                   [&]<class T>(T) { gather(s, GatherRows<T>{out.as<T>(), ref.as<T>()}, out); });
 }
 
 void count_ties(const Call& call) {
-  Scatter s(call, 3);
+  Scatter s(call, operands_of_one_dtype(call, 3));
   require(call.results[0].dtype == kDType<int32_t>, "ties are counted in int32");
-  run(call, s, counting_steps(call, s.width), /*fresh=*/true);
+  run(call, s, counting_steps(call, s.width), call.results[0], /*fresh=*/true);
 }
 
 // The operands are (cotangent, [ref], result, indices, updates). Shares overwrite the counts.
 void share_ties(const Call& call) {
   bool with_ref = call.operands.size() == 5;
-  Scatter s(call, with_ref ? 5 : 4);
+  Scatter s(call, operands_of_one_dtype(call, with_ref ? 5 : 4));
   const Array& out = call.results[0];
   require(out.dtype == kDType<float> && call.operands[0].dtype == out.dtype,
           "shares must be float32");
@@ -187,29 +236,16 @@ void share_ties(const Call& call) {
                       with_ref ? first(call.operands[1]) : nullptr, first(call.operands.end()[-3]),
                       elements.size());
   };
-  run(call, s, steps, /*fresh=*/true);
+  run(call, s, steps, out, /*fresh=*/true);
 }
 
 void gather_ties(const Call& call) {
-  Scatter s(call, 4);
+  Scatter s(call, operands_of_one_dtype(call, 4));
   const Array &updates = call.operands[3], &out = call.results[0];
-  require(s.strategy == kByUpdates, "a gather's plan must tile the updates");
   require(out.size == updates.size && out.dtype == updates.dtype, "the result is not like updates");
-  prefer_huge_pages(out);
   Floats::dispatch(out.dtype, [&]<class T>(T) {
-    GatherTies<T> rule{out.as<T>(), call.operands[0].as<T>(), call.operands[1].as<T>(),
-                       updates.as<T>()};
-    s.workers.run(s.tiling.tiles(), [&](int64_t tile, int64_t) {
-      Range columns = s.range(tile, 1);
-      s.indices.for_hits(s.range(tile, 0), {0, s.indices.rows()}, [&](Hits& hits, Range seen) {
-        if (hits.count < seen.size()) {  // Dropped updates get no gradient.
-          for (int64_t update = seen.begin; update < seen.end; ++update) {
-            std::fill_n(rule.out + update * s.width + columns.begin, columns.size(), T{});
-          }
-        }
-        apply(rule, hits, s.width, columns);
-      });
-    });
+    const T *share = call.operands[0].as<T>(), *result = call.operands[1].as<T>();
+    gather(s, GatherTies<T>{out.as<T>(), share, result, updates.as<T>()}, out);
   });
 }
 

@@ -21,11 +21,29 @@ struct Extreme {
   }
 };
 
-// Returns visit(Combiner{}) for the combiner that Python's `_COMBINERS` gives this number.
+template <class A>
+struct Sum {
+  using Accumulator = A;
+  static constexpr A kIdentity = 0;
+
+  template <class V>
+  JAX_OPS_INLINE static V step(V held, V value) {
+    if constexpr (std::is_integral_v<A>) {  // Only unsigned integers may wrap.
+      using Unsigned = typename VectorOfBytes<std::make_unsigned_t<A>, sizeof(V)>::type;
+      return (V)((Unsigned)held + (Unsigned)value);
+    } else {
+      return held + value;
+    }
+  }
+};
+
+// Returns visit(Combiner{}) for the combiner that Python's `_COMBINERS` gives this number. Floats
+// are summed in float64, so that no number of terms costs accuracy.
 template <class T, class Visit>
 auto with_combiner(int64_t number, Visit visit) {
   if (number == 0) return visit(Extreme<T, true>{});
   if (number == 1) return visit(Extreme<T, false>{});
+  if (number == 2) return visit(Sum<std::conditional_t<std::is_integral_v<T>, T, double>>{});
   throw std::invalid_argument("unknown combiner");
 }
 
@@ -33,8 +51,10 @@ template <class Accumulator, int n, class T>
 JAX_OPS_INLINE inline auto load_as(const T* from) {
   if constexpr (std::is_same_v<T, Accumulator>) {
     return load<n>(from);
-  } else {
+  } else if constexpr (std::is_same_v<Accumulator, float>) {
     return load_floats<n>(from);
+  } else {
+    return to_doubles<n>(load_floats<n>(from));
   }
 }
 

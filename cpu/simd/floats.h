@@ -112,6 +112,25 @@ JAX_OPS_INLINE inline Vec<float, N> load_floats(const T* from) {
   return to_floats<T, N>(load<N>(from));
 }
 
+template <int N>
+JAX_OPS_INLINE inline Vec<double, N> to_doubles(Vec<float, N> values) {
+  if constexpr (N <= 2) {
+    auto four = __builtin_convertvector(values, Vec<double, 4>);
+    return load<2>(reinterpret_cast<const double*>(&four));
+  } else {
+    return __builtin_convertvector(values, Vec<double, N>);
+  }
+}
+
+template <int N>
+JAX_OPS_INLINE inline Vec<float, N> from_doubles(Vec<double, N> values) {
+  if constexpr (N <= 2) {
+    return Vec<float, N>{static_cast<float>(values[0]), static_cast<float>(values[1])};
+  } else {
+    return __builtin_convertvector(values, Vec<float, N>);
+  }
+}
+
 template <class T>
 [[gnu::noinline]] FloatVec load_last_floats(const T* from, const T* end) {
   T padded[kFloatLanes] = {};

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from .numerics import sum_dtype
+
 
 @dataclass(frozen=True, repr=False)
 class Combiner:
@@ -23,8 +25,6 @@ class Combiner:
     collective: Callable[[Array, Any], Array]
     """Combines an array over some mesh axes."""
     accumulator: Callable[[DTypeLike], np.dtype] = field(default=np.dtype)
-    idempotent: bool = True
-    """Whether a value may be combined in twice."""
 
     def __repr__(self) -> str:
         return self.name
@@ -51,6 +51,11 @@ def _keeping_nan(collective: Callable[..., Array], x: Array, mesh_axes: Any) -> 
     return jnp.where(lax.pmax(jnp.isnan(x), mesh_axes), np.nan, collective(x, mesh_axes))
 
 
+def _sum_accumulator(dtype: DTypeLike) -> np.dtype:
+    return sum_dtype(dtype) if jnp.issubdtype(dtype, jnp.floating) else np.dtype(dtype)
+
+
+ADD = Combiner("add", partial(np.zeros, ()), jnp.add, lax.scatter_add, lax.psum, _sum_accumulator)
 MAX = Combiner(
     "max",
     partial(_bound, False),

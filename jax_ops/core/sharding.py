@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import jax
+import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
@@ -80,6 +81,12 @@ def result_types(signature: Signature, types: Sequence[ShapedArray]) -> list[Sha
         )
         for shape, dtype, labels in signature.results
     ]
+
+
+def zeros_of(type_: ShapedArray) -> Array:
+    """Sharded as the type says."""
+    sharding = type_.sharding if type_.sharding.mesh.explicit_axes else None
+    return lax.broadcast(np.zeros((), type_.dtype), type_.shape, out_sharding=sharding)
 
 
 def can_map(types: Sequence[ShapedArray]) -> bool:

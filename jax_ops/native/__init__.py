@@ -27,6 +27,7 @@ BACKEND = Backend(
         "unpool": Entry(unpooling.unpool, _unsupported),
         "unpool_grad": Entry(unpooling.unpool_grad, _unsupported),
         "scatter": Entry(scatter.scatter, _unsupported),
+        "gather_rows": Entry(scatter.gather_rows, _unsupported),
         "count_ties": Entry(scatter.count_ties, _unsupported),
         "share_ties": Entry(scatter.share_ties, _unsupported),
         "gather_ties": Entry(scatter.gather_ties, _unsupported),

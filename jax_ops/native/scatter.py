@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..common.combiners import MAX, MIN, Combiner
+from ..common.combiners import ADD, MAX, MIN, Combiner
 from ..tiling.problems.scatter import ScatterPlan
 from .library import call
 
 _STRATEGIES = {"elements": 0, "indices": 0, "gather": 0, "columns": 1, "rows": 2}
-_COMBINERS = (MAX, MIN)
+_COMBINERS = (MAX, MIN, ADD)
 """In the order of `cpu/simd/combiners.h`."""
 
 
@@ -29,6 +29,12 @@ def scatter(
     attributes = _attributes(ref, indices, batch_rank, plan)
     attributes["combiner"] = _COMBINERS.index(combiner)
     return call("scatter", operands, [(ref.shape, ref.dtype)], plan, in_place, **attributes)[0]
+
+
+def gather_rows(ref: Array, indices: Array, *, batch_rank: int, plan: ScatterPlan) -> Array:
+    rows = (indices.shape[:-1] + ref.shape[batch_rank + indices.shape[-1] :], ref.dtype)
+    attributes = _attributes(ref, indices, batch_rank, plan)
+    return call("gather_rows", (ref, indices), [rows], plan, **attributes)[0]
 
 
 def count_ties(

@@ -1,4 +1,4 @@
-"""`scatter_nd_max` and `scatter_nd_min`."""
+"""`scatter_nd_add`, `scatter_nd_max` and `scatter_nd_min`."""
 
 from functools import partial
 
@@ -7,14 +7,48 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..common.combiners import MAX, MIN, Combiner
+from ..common.combiners import ADD, MAX, MIN, Combiner
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.scatter import Scatter
+from ..primitives.scatter_add import ScatterAdd
 from .arguments import FLOATS, INTEGERS, Check, surely_less
 
+SUM_DTYPES = (*FLOATS, *INTEGERS)
 SCATTER_DTYPES = (*FLOATS, np.dtype(bool), *INTEGERS)
-_CHECKS = {combiner: Check(f"scatter_nd_{combiner.name}") for combiner in (MAX, MIN)}
+_CHECKS = {combiner: Check(f"scatter_nd_{combiner.name}") for combiner in (ADD, MAX, MIN)}
+
+
+def scatter_nd_add(
+    ref: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    *,
+    use_locking: bool = False,
+    implementation: Implementation = None,
+) -> Array:
+    """Adds each `updates[k]` to `ref[indices[k]]`.
+
+    An index with a coordinate that is negative or past its axis is dropped. On our kernels a sum
+    has the same bits on every run, and keeps its accuracy however many updates meet. 16-bit floats
+    are rounded once, and integers wrap.
+
+    Args:
+      ref: An array of floats or integers. If it is donated, it is updated in place.
+      indices: Integers of rank 2 or more. The last axis holds K coordinates in `ref`.
+      updates: An array of ref's dtype, with the shape `indices.shape[:-1] + ref.shape[K:]`.
+      use_locking: Has no effect, since no update is ever lost.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array like `ref`, with the sum of each element and the updates that land on it.
+
+    Examples:
+      >>> scatter_nd_add(jnp.ones(2), jnp.array([[0], [0], [-1]]), jnp.array([7.0, 9.0, 8.0]))
+      Array([17.,  1.], dtype=float32)
+    """
+    return _scatter(ADD, ref, indices, updates, use_locking, implementation)
 
 
 def scatter_nd_max(
@@ -99,7 +133,7 @@ def _traced_scatter(
     ref: Array, indices: Array, updates: Array, combiner: Combiner, dispatch: DispatchOptions
 ) -> Array:
     check = _CHECKS[combiner]
-    check.has_dtype("ref", ref, SCATTER_DTYPES)
+    check.has_dtype("ref", ref, SUM_DTYPES if combiner == ADD else SCATTER_DTYPES)
     ref, updates = check.one_dtype(("ref", "updates"), ref, updates)
     check.has_dtype("indices", indices, INTEGERS)
     if indices.ndim < 2:
@@ -116,7 +150,8 @@ def _traced_scatter(
     shape = indices.shape[:-1] + ref.shape[depth:]
     check.has_shape("updates", updates, shape, f"which is indices.shape[:-1] + ref.shape[{depth}:]")
     indices = wide_enough(check, "indices", indices, ref.shape[:depth])
-    return apply(Scatter(dispatch, indices.ndim - 1, combiner), ref, indices, updates)[0]
+    kernel = (ScatterAdd if combiner == ADD else Scatter)(dispatch, indices.ndim - 1, combiner)
+    return apply(kernel, ref, indices, updates)[0]
 
 
 def wide_enough(check: Check, argument: str, indices: Array, bounds: tuple[int, ...]) -> Array:

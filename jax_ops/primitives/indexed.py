@@ -54,10 +54,8 @@ class Indexed(Kernel):
             Result(types[-1].shape, types[-1].dtype, batch + updates + columns),
         )
 
-    def _problem(
-        self, types: Types, result_itemsize: int, gathers: bool = False, fresh: bool = False
-    ) -> ScatterProblem:
-        ref, indices, _ = types[-3:]
+    def _problem(self, types: Types, result_itemsize: int, **traits: bool) -> ScatterProblem:
+        ref, indices, updates = types[-3:]
         first_row = self._batch_rank(indices)
         first_column = first_row + indices.shape[-1]
         return ScatterProblem(
@@ -65,11 +63,10 @@ class Indexed(Kernel):
             rows=prod(ref.shape[:first_column]),
             count=prod(indices.shape[:-1]),
             width=prod(ref.shape[first_column:]),
-            itemsize=ref.dtype.itemsize,
+            itemsize=updates.dtype.itemsize,
             index_bytes=indices.shape[-1] * indices.dtype.itemsize,
             result_itemsize=result_itemsize,
-            gathers=gathers,
-            fresh=fresh,
+            **traits,
         )
 
     def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:

@@ -1,4 +1,4 @@
-"""Scatter max and min."""
+"""Scatter max and min. `scatter_add.py` has the sum."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from .ties import GatherTies, ShareTies
 @register
 @dataclass(frozen=True)
 class Scatter(Indexed):
-    """Combines each update into its row of ref, keeping the maximum or the minimum."""
+    """Combines each update into its row of ref. Its derivative is that of max and min."""
 
     combiner: Combiner
     ref_is_data: bool = True

@@ -66,6 +66,13 @@ def calls(n: int) -> list[Call]:
             *elements,
             ties((9001 * n,), np.int32),
         ),
+        Call(
+            "scatter_nd_add",
+            jax_ops.scatter_nd_add,
+            whole_numbers((97 * n, 40), half),
+            rows[1],
+            whole_numbers((751 * n, 40), half),
+        ),
         Call("segment_max, few segments", jax_ops.segment_max, *segments, num_segments=11),
     ]
 

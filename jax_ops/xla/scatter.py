@@ -1,10 +1,10 @@
-"""Scatter max and min, and their derivative. The first `batch_rank` axes are batch axes."""
+"""The scatter, and the derivative of max and min. The first `batch_rank` axes are batch axes."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..common.combiners import MAX, Combiner
+from ..common.combiners import ADD, MAX, Combiner
 from ..common.indexing import gather_rows, scatter_rows
 from ..common.numerics import sum_dtype
 
@@ -12,15 +12,17 @@ from ..common.numerics import sum_dtype
 def scatter(
     ref: Array, indices: Array, updates: Array, *, batch_rank: int, combiner: Combiner
 ) -> Array:
-    return scatter_rows(combiner.scatter, ref, indices, updates, batch_rank)
+    wide = combiner.accumulator(ref.dtype)
+    held, terms = ref.astype(wide), updates.astype(wide)
+    return scatter_rows(combiner.scatter, held, indices, terms, batch_rank).astype(ref.dtype)
 
 
 def scatter_across_devices(
     ref: Array, indices: Array, updates: Array, *, batch_rank: int, combiner: Combiner
 ) -> Array:
-    """The collective that the compiler adds for sharded updates drops NaN, so a flag goes along."""
+    """The compiler's collective maximum and minimum drop NaN, so a flag goes along."""
     result = scatter(ref, indices, updates, batch_rank=batch_rank, combiner=combiner)
-    if not jnp.issubdtype(ref.dtype, jnp.floating):
+    if combiner == ADD or not jnp.issubdtype(ref.dtype, jnp.floating):
         return result
     ref_flags, update_flags = (jnp.isnan(a).astype(np.uint8) for a in (ref, updates))
     flags = scatter(ref_flags, indices, update_flags, batch_rank=batch_rank, combiner=MAX)

@@ -1,8 +1,9 @@
-"""Scatter max and min, and their derivative, without atomics, which drop NaN and lack dtypes.
+"""The scatter and its derivative, without atomics, which drop NaN and add in no fixed order.
 
 The updates are sorted by row, and each thread folds a *chain* of consecutive ones. It applies each
 run of equal rows that ends inside its chain, so no row has two writers, and leaves its last run to
-the next pass. Each pass is shorter by the chain's length, however the indices repeat.
+the next pass. Each pass is shorter by the chain's length, however the indices repeat. So a sum
+is a tree, and its rounding error grows only with the number of passes.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,8 +37,9 @@ def scatter(
     plan: ScatterPlan,
     execution: Execution,
 ) -> Array:
-    rows = flat_rows(ref, indices, batch_rank)
-    return _fold("scatter", combiner.step, ref, rows, _value, [updates], plan, execution)
+    rows, held = flat_rows(ref, indices, batch_rank), ref.astype(combiner.accumulator(ref.dtype))
+    result = _fold("scatter", combiner.step, held, rows, _value, [updates], plan, execution)
+    return result.astype(ref.dtype)
 
 
 def count_ties(

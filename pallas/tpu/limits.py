@@ -18,10 +18,10 @@ _MOST_PADDING_BYTES = 256 << 20
 
 
 def of_any_kernel(
-    plan: Plan, arrays: Sequence[ShapedArray], typed: int | None = None
+    plan: Plan, arrays: Sequence[ShapedArray], typed: Sequence[ShapedArray] = ()
 ) -> str | None:
-    """Only the dtypes of the first `typed` arrays matter."""
-    for array in arrays[:typed]:
+    """If some arrays are `typed`, the dtypes of the others don't matter."""
+    for array in typed or arrays:
         if array.dtype == np.float16 or array.dtype.itemsize == 8:
             return f"the TPU's kernel compiler has no {array.dtype}"
     if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
@@ -33,7 +33,7 @@ def of_any_kernel(
 
 def of_scatter(plan: SweepPlan, arrays: Sequence[ShapedArray]) -> str | None:
     # The indices never reach the kernel: XLA turns them into int32 rows.
-    if reason := of_any_kernel(plan, arrays, typed=1):
+    if reason := of_any_kernel(plan, arrays, typed=[arrays[0], arrays[-2]]):
         return reason
     if plan.visits > plan.most_visits:
         return (

@@ -1,4 +1,4 @@
-"""Scatter max and min, and the kernels of their derivative. Each is a rule for one `sweep`."""
+"""The scatter, and the derivative of max and min. Each is a rule for one `sweep`."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +8,7 @@ from ...common.combiners import Combiner
 from ...tiling.tpu.scatter import SweepPlan
 from ..scatter import flat_rows
 from .launch import Execution
-from .sweep import sweep
+from .sweep import Rule, sweep
 
 
 def scatter(
@@ -25,7 +25,16 @@ def scatter(
         return combiner.step(held, update)
 
     rows = flat_rows(ref, indices, batch_rank)
-    return sweep(rule, [ref], rows, updates, name="scatter", plan=plan, execution=execution)
+    step: Rule = _compensated_sum if plan.problem.rounds else rule
+    return sweep(step, [ref], rows, updates, name="scatter", plan=plan, execution=execution)
+
+
+def _compensated_sum(update: Array, total: Array, excess: Array) -> tuple[Array, Array]:
+    """Kahan's sum: `excess` is what rounding added to the total, and the next step takes back."""
+    term = update - excess
+    new_total = total + term
+    excess = (new_total - total) - term
+    return new_total, jnp.where(jnp.abs(excess) < np.inf, excess, 0)
 
 
 def count_ties(

@@ -16,12 +16,15 @@ from jax.experimental.pallas import tpu as pltpu
 
 from ...tiling.tpu.scatter import SweepPlan
 from .launch import Execution, Operand, Ref, launch
-from .loops import fold
+from .loops import fold, for_each
 from .vectors import wide_dtype, widened
 from .visits import list_visits
 
-Rule = Callable[..., Array]
-"""Takes an update, and what each array holds in its row, all widened."""
+Rule = Callable[..., Any]
+"""Takes an update, and what each array holds in its row, all widened.
+
+If the problem `rounds`, it also takes and returns an error term per element, which starts at 0.
+"""
 
 
 def sweep(
@@ -49,6 +52,7 @@ def sweep(
     operands = _in_blocks(arrays, updates, plan)
     like, result_blocks = operands[-1 if problem.gathers else 0]
     memory: Any = pltpu.SMEM if plan.scalar else pltpu.VMEM
+    copies = [memory(spec.block_shape, wide_dtype(array.dtype)) for array, spec in operands]
     (result,) = launch(
         partial(_kernel, rule, plan),
         [*operands, _in_scalar_tiles(rows[:, None], plan)],
@@ -57,7 +61,7 @@ def sweep(
         tiles=plan.grid[1:],
         steps=visits,
         tables=[starts, blocks],
-        scratch=[memory(spec.block_shape, wide_dtype(array.dtype)) for array, spec in operands],
+        scratch=copies[:1] * problem.rounds + copies,
         in_place=not problem.gathers,
         plan=plan,
         execution=execution,
@@ -117,10 +121,10 @@ def _block_at(column: Array, visit: Array, _: Ref, blocks: Ref) -> tuple[Array, 
 
 
 def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -> None:
-    """`refs` are the blocks of the arrays and updates, the rows, the result, and the copies."""
+    """`refs` are the blocks of the arrays and updates, the rows, the result, and the scratch."""
     count = (len(refs) - 2) // 2
     (*fetched, fetched_updates), (rows, result) = refs[:count], refs[count : count + 2]
-    *arrays, updates = refs[-count:]
+    errors, (*arrays, updates) = refs[count + 2 : -count], refs[-count:]
     problem, visit = plan.problem, pl.program_id(1)
     start, stop, block = starts[visit], starts[visit + 1], blocks[visit]
     first_update = start - lax.rem(start, np.int32(plan.chunk))
@@ -142,12 +146,14 @@ def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -
             if plan.scalar:
                 source = (*column, 0, 0, update)
                 target = (*column, 0, row) if problem.width > 1 else row
-            held = [array[target] for array in arrays]
+            held = [array[target] for array in (*arrays, *errors)]
             value = rule(updates[source], *held)
             if problem.gathers:
                 updates[source] = jnp.where(lands, value, 0)
-            else:
-                arrays[0][target] = jnp.where(lands, value, held[0])
+                return
+            values = value if errors else [value]
+            for array, new, old in zip((arrays[0], *errors), values, held, strict=False):
+                array[target] = jnp.where(lands, new, old)
 
         fold([(0, problem.width if plan.scalar else 1)], apply_column, None)
 
@@ -155,9 +161,21 @@ def _kernel(rule: Rule, plan: SweepPlan, starts: Ref, blocks: Ref, *refs: Ref) -
     def _enter_block() -> None:
         for source, target in zip(fetched, arrays, strict=True):
             copy(source, target)
+        for error in errors:
+            _clear(error, plan.scalar)
 
     pl.when(start == first_update)(partial(copy, fetched_updates, updates))
     lax.fori_loop(start - first_update, stop - first_update, apply, None)
     moves_on = stop - first_update == plan.chunk if problem.gathers else blocks[visit + 1] != block
     done = updates if problem.gathers else arrays[0]
     pl.when(moves_on | (stop == problem.count))(partial(copy, done, result))
+
+
+def _clear(ref: Ref, scalar: bool) -> None:
+    def clear_element(index: list[Array]) -> None:
+        ref[tuple(index)] = jnp.zeros((), ref.dtype)
+
+    if scalar:
+        for_each(ref.shape, clear_element)
+    else:
+        ref[...] = jnp.zeros(ref.shape, ref.dtype)

@@ -144,6 +144,7 @@ CASES = [
     Case("pool_grad, odd and dilated", pool_grad("NCDHW", 3, 1, 1, 2, shape=_ODD), _TWO, False),
     Case("scatter_nd_max", scatter(_MAX, 10_000, 1000, 2**16), SCATTERED),
     Case("scatter_nd_min", scatter(_MIN, 10_000, 1000, 2**16), SCATTERED),
+    Case("scatter_nd_add", scatter(jax_ops.scatter_nd_add, 10_000, 1000, 2**16), SCATTERED[:-1]),
     Case("scatter of rows", scatter(_MAX, 800_000, 4_000_000, 64), ("bfloat16",)),
     Case("scatter into few rows", scatter(_MAX, 1000, 2_000_000, 64), ("float32",)),
     Case("scatter of elements", scatter(_MAX, 2**24, 2**26), ("float32", "bool"), False),

@@ -98,6 +98,7 @@ CASES = [
     *on(*SCATTERED)(
         "scatter of elements", SCATTER, Scatter((9, 7), (31, 2), mode="min", gradients=False)
     ),
+    *on(*SCATTERED[:-1])("scatter add", SCATTER, Scatter((11, 8), (45, 1), mode="add"), chain=4),
     *on(*ALL_FLOATS, sample=True)("scatter's gradient", TIES, Scatter((11, 8), (45, 1))),
     *on("bfloat16")(
         "one row, three passes", TIES, Scatter((5, 3), (21, 1), order="equal"), chain=4

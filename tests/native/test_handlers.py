@@ -60,6 +60,7 @@ _CALLS = {
         {"shape": (2, 2), "combiner": 0, **_SCATTER},
         np.array([[3, 4], [-np.inf, -np.inf], [1, 2]], _F32),
     ),
+    "gather_rows": ([_RESULT, _ROWS], {"shape": (2, 2), **_SCATTER}, _RESULT[_ROWS[:, 0]]),
     "count_ties": (
         [_RESULT, _ROWS, _UPDATES],
         {**_SCATTER, "shape": (3, 2), "tile": (1, 2), "strategy": 2, "chunk": 1, "owners": 2},

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_ops import scatter_nd_max, scatter_nd_min
+from jax_ops import scatter_nd_add, scatter_nd_max, scatter_nd_min
 from tests.support import FLOATS, INTEGERS, assert_close, assert_same, jit_quickly, only
 
 from .cases import Scatter, check
@@ -54,12 +54,32 @@ def test_ties_are_counted_in_32_bits(backend):
     assert_close(of_updates, np.full(count, 1 / count), "bfloat16")
 
 
+@pytest.mark.parametrize("width", [1, 16])
+def test_a_sum_keeps_its_accuracy_over_many_terms(backend, width):
+    """Added one by one in float32, none of the small terms would change the total."""
+    if backend.name == "xla":
+        pytest.skip("XLA's scatter adds one by one")
+    updates = np.full((3000, width), 2.0**-25, np.float32)
+    updates[0] = 1
+    ref, indices = np.zeros((2, width), np.float32), np.ones((3000, 1), np.int32)
+    result = scatter_nd_add(ref, indices, updates, implementation=backend.dispatch)
+    assert_close(result, np.outer([0, 1 + 2999 * 2.0**-25], np.ones(width)), "float32")
+
+
+def test_16_bit_sums_are_rounded_once(backend):
+    ref, updates = np.zeros(1, jnp.bfloat16), np.ones(1000, jnp.bfloat16)
+    indices = np.zeros((1000, 1), np.int32)
+    result = scatter_nd_add(ref, indices, updates, implementation=backend.dispatch)
+    assert_same(result, [1000], "bfloat16")
+
+
 @pytest.mark.quick
 def test_values_and_gradients(backend):
     check(
         backend.dispatch,
         Scatter((7, 37), (20, 1)),
         Scatter((5, 3), (4, 5, 2), "bfloat16", "min", gradients=False),
+        Scatter((7, 37), (20, 1), "bfloat16", "add"),
     )
 
 
@@ -96,6 +116,8 @@ def test_nothing_to_update(backend):
         Scatter((0, 3), (5, 1)),
         Scatter((4, 0), (5, 1)),
         Scatter((4, 0), (5, 2)),
+        Scatter((4, 3), (0, 1), mode="add"),
+        Scatter((0, 3), (5, 1), mode="add"),
     )
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -71,4 +72,11 @@ def _scatter(mode, rows, tier):
     )
 
 
-RECORDS = (_scatter("max", (5,), Tier.FAMILY), _scatter("min", (2, 3), Tier.VARIANT))
+_ADD = replace(
+    _scatter("add", (2, 3), Tier.CORE),
+    dtypes=(*ALL_FLOATS, *ALL_INTEGERS),
+    linear=("ref", "updates"),
+    gradient_kernels=("scatter_nd_add",),
+    named_native_kernels=("scatter_nd_gather",),
+)
+RECORDS = (_scatter("max", (5,), Tier.FAMILY), _scatter("min", (2, 3), Tier.VARIANT), _ADD)

@@ -156,13 +156,19 @@ def _landings(ref, indices):
 def scatter(mode, ref, indices, updates):
     inside, targets = _landings(ref, indices)
     result = wide(ref).copy()
-    (np.maximum if mode == "max" else np.minimum).at(result, targets, wide(updates)[inside])
+    combine = {"max": np.maximum, "min": np.minimum, "add": np.add}[mode]
+    with np.errstate(invalid="ignore", over="ignore"):
+        combine.at(result, targets, wide(updates)[inside])
     return result
 
 
 def scatter_grad(mode, ref, indices, updates, cotangent, ref_competes=True):
     """The gradients of ref and of the updates."""
     result, (inside, targets) = scatter(mode, ref, indices, updates), _landings(ref, indices)
+    if mode == "add":
+        of_updates = np.zeros(np.shape(updates))
+        of_updates[inside] = wide(cotangent)[targets]
+        return wide(cotangent), of_updates
     ref_ties = (wide(ref) == result) & ref_competes
     update_ties = wide(updates)[inside] == result[targets]
     ties = ref_ties.astype(np.int64)

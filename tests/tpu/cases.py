@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
@@ -130,6 +130,9 @@ def _scatters():
 
         operator = jax_ops.scatter_nd_max if sorts else jax_ops.scatter_nd_min
         yield case("scatter", partial(operator, **PALLAS), operands, 3, sorts)
+        if dtype in ("float32", "bfloat16", "int32"):
+            adding = case("scatter", partial(jax_ops.scatter_nd_add, **PALLAS), operands, 3, sorts)
+            yield replace(adding, name=f"{name}, added")
         if dtype in FLOATS:
             count_ties, gather_ties = (
                 k(DispatchOptions("pallas"), 1).bind for k in (CountTies, GatherTies)

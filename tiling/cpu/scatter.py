@@ -17,6 +17,13 @@ _RUNS_WORTH_BINNING = range(17, 65)
 
 
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
+    if not problem.rounds:
+        return _plan(problem, profile, forced)
+    plan = _plan(replace(problem, result_itemsize=8), profile, forced)  # Sums are held in float64.
+    return replace(plan, workspace_bytes=plan.workspace_bytes + plan.problem.ref_bytes)
+
+
+def _plan(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
     cores = profile.cores_for(problem.traffic)
     strategy = settled(problem, profile, forced) or _choose(problem, profile, cores)
     if strategy == "rows":

@@ -13,7 +13,8 @@ _CHAIN_BYTES = 16
 
 
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
-    shape, sizes = (problem.count, problem.width), (problem.itemsize, problem.result_itemsize)
+    held = max(4, problem.result_itemsize) if problem.rounds else problem.result_itemsize
+    shape, sizes = (problem.count, problem.width), (problem.itemsize, held)
     cell = threads.row_cell(shape, min(sizes))
 
     def cost(tile: Shape) -> int:
@@ -27,11 +28,13 @@ def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) 
     tiler = threads.tiler(shape, profile, problem.itemsize, cost, cores * spread, cell)
     tiler.grow()
     left_over = problem.count // max(1, profile.chain - 1) * problem.width * sizes[1]
+    widened_ref = problem.rows * problem.width * held if held > problem.result_itemsize else 0
+    workspace_bytes = problem.count * ENTRY_BYTES + left_over + widened_ref
     plan = plan_of(
         problem,
         settled(problem, profile, forced) or by_updates(problem),
         **tiler.plan_fields(tasks=min(cores, tiler.tiles)),
-        workspace_bytes=0 if problem.gathers else problem.count * ENTRY_BYTES + left_over,
+        workspace_bytes=0 if problem.gathers else workspace_bytes,
         chain=profile.chain,
     )
     return threads.dealt_out(plan, profile, cell)

@@ -63,6 +63,8 @@ class ScatterProblem(Problem):
     batch: int = 1
     fresh: bool = False
     """Whether ref holds only the combiner's identity, so that a kernel need not read it."""
+    rounds: bool = False
+    """Whether it adds floats, whose rounding errors must not grow with the number of terms."""
 
     @property
     def traffic(self) -> int:

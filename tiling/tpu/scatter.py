@@ -11,7 +11,7 @@ _WIDE_BYTES = 4
 _UPDATE_COPIES = 5
 """The updates and their gradient, each double-buffered, and the widened updates."""
 _REF_COPIES = 8
-"""At most three arrays like ref, each double-buffered, and two of them widened."""
+"""At most three arrays like ref, each double-buffered, and two widened ones."""
 _ENTRY_BYTES = 8
 """A visit in their list takes this much, and so does an update's row with its number."""
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_ops
-from tests.support import jit_quickly, whole_numbers
+from tests.support import hostile, jit_quickly, whole_numbers
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,19 @@ def is_float(dtype):
     return jnp.issubdtype(np.dtype(dtype), jnp.floating)
 
 
-def cotangents(shape, dtype, random):
+def terms(shape, dtype, random, rate):
+    """Values whose sum is the same in any order. Those of integers wrap."""
+    if is_float(dtype):
+        return cotangents(shape, dtype, random, rate / 4)
+    return hostile(shape, dtype, random, rate)
+
+
+def cotangents(shape, dtype, random, rate=0.02):
     """Their sums are exact in float32 but not in bfloat16. A few spoil whatever they touch."""
     values = whole_numbers(shape, dtype, random, most=100)
     if is_float(dtype):
         spoiled = random.choice([np.nan, np.inf, -np.inf], shape).astype(dtype)
-        values = np.where(random.random(shape) < 0.02, spoiled, values)
+        values = np.where(random.random(shape) < rate, spoiled, values)
     return values
 
 

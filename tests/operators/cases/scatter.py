@@ -5,7 +5,7 @@ import numpy as np
 import jax_ops
 from tests.support import assert_close, assert_same, hostile, reference
 
-from .base import Case, cotangents, is_float, wild_indices
+from .base import Case, cotangents, is_float, terms, wild_indices
 
 ORDERS = ("random", "sorted", "equal", "dropped")
 
@@ -41,7 +41,7 @@ class Scatter(Case):
     order: str = "random"
 
     def values(self, shape, random, rate=0.2):
-        return hostile(shape, self.dtype, random, rate)
+        return (terms if self.mode == "add" else hostile)(shape, self.dtype, random, rate)
 
     def inputs(self, random):
         *numbered, depth = self.indices_shape
@@ -65,7 +65,8 @@ class Scatter(Case):
     def verify(self, results, *inputs):
         result, gradients = results
         assert_same(result, reference.scatter(self.mode, *inputs[:3]), self.dtype)
-        _assert_zeros_are_operands(result, *inputs[:3])
+        if self.mode != "add":
+            _assert_zeros_are_operands(result, *inputs[:3])
         if gradients:
             expected = reference.scatter_grad(self.mode, *inputs)
             for gradient, wanted in zip(gradients, expected, strict=True):

@@ -1,0 +1,101 @@
+"""Scatter add, and the gather that is its transpose."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+from jax.core import ShapedArray
+from jax.export import is_symbolic_dim
+
+from ..common.combiners import ADD
+from ..common.indexing import gather_rows
+from ..core.kernel import Arrays, Cotangents, Run, Types
+from ..core.primitive import register
+from ..core.sharding import MeshAxes, Splits, zeros_of
+from ..core.signature import Signature
+from ..tiling.problems.scatter import ScatterProblem
+from .indexed import Indexed
+from .scatter import Scatter
+
+_WIDE_ROW_BYTES = 64
+_LARGE_BYTES = 16 << 20
+
+
+@register
+@dataclass(frozen=True)
+class ScatterAdd(Scatter):
+    """Adds each update to its row of ref, which may be float32 for 16-bit updates."""
+
+    linear_in = (0, 2)
+
+    def problem(self, types: Types) -> ScatterProblem:
+        dtype = types[0].dtype
+        rounds = bool(jnp.issubdtype(dtype, jnp.floating))
+        return self._problem(types, dtype.itemsize, fresh=not self.ref_is_data, rounds=rounds)
+
+    def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
+        return self.bind(*operands), self.residuals_among(operands)
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        gather = GatherRows(self.dispatch, self.update_rank)
+        (of_updates,) = gather.bind(cotangents[0].astype(types[2].dtype), *residuals)
+        return [cotangents[0] if self.ref_is_data else None, None, of_updates]
+
+    def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
+        if not combined:
+            return super().local(splits, shards, combined)
+        # Every device has ref, which must count once. Partial sums are not rounded to 16 bits.
+        ref, *others = shards
+        zeros = jnp.zeros(ref.shape, ADD.accumulator(ref.dtype))
+        fresh = ScatterAdd(self.dispatch, self.update_rank, ADD, ref_is_data=False)
+        return fresh.local(splits, [zeros, *others], ())
+
+    def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
+        (total,), ref = super().combine(partials, shards, combined), shards[0]
+        return [(ref.astype(total.dtype) + total).astype(ref.dtype)]
+
+
+@register
+@dataclass(frozen=True)
+class GatherRows(Indexed):
+    """Takes (ref, indices), and gives the row at each index, or zeros if it lies outside."""
+
+    name = "scatter_nd_gather"
+    key = "gather_rows"
+    linear_in = (0,)
+
+    def signature(self, types: Types) -> Signature:
+        ref, indices, rows = self._like(self._with_rows(types))
+        return Signature([ref.labels, indices], [rows])
+
+    def problem(self, types: Types) -> ScatterProblem | None:
+        """XLA's gather is as fast for narrow or few rows, and can fuse with what reads them."""
+        problem = self._problem(self._with_rows(types), types[0].dtype.itemsize, gathers=True)
+        if self.dispatch.implementation:
+            return problem
+        if is_symbolic_dim(problem.traffic):
+            return None
+        pays = problem.row_bytes >= _WIDE_ROW_BYTES and problem.traffic >= _LARGE_BYTES
+        return problem if pays else None
+
+    def compute(self, run: Run, operands: Arrays) -> Arrays:
+        return [run(*operands, batch_rank=self._batch_rank(operands[1]))]
+
+    def decompose(self, *operands: Array) -> Arrays:
+        ref, indices = operands
+        return [gather_rows(ref, indices, self._batch_rank(indices))]
+
+    def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        scatter = ScatterAdd(self.dispatch, self.update_rank, ADD, ref_is_data=False)
+        zeros = zeros_of(types[0])
+        return [*scatter.bind(zeros, *residuals, *cotangents), None]
+
+    def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
+        ref, indices = shards
+        return self.bind(ref, self._local_indices(splits, ref, indices))
+
+    def _with_rows(self, types: Types) -> Types:
+        """The types of the scatter that this is the transpose of."""
+        ref, indices = types
+        columns = ref.shape[self._batch_rank(indices) + indices.shape[-1] :]
+        return [ref, indices, ShapedArray(indices.shape[:-1] + columns, ref.dtype)]
