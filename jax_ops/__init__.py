@@ -17,7 +17,9 @@ from .ops.pooling_1d_2d import (
 )
 from .ops.reduction import euclidean_norm, l2_loss
 from .ops.scatter import scatter_nd_add, scatter_nd_max, scatter_nd_min
-from .ops.segments import segment_max, segment_min
+from .ops.segment_argmax import segment_argmax, segment_argmin
+from .ops.segment_softmax import segment_softmax
+from .ops.segments import segment_max, segment_mean, segment_min, segment_sum
 from .ops.trees import clip_by_global_norm, global_norm, tree_l2_loss
 from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 
@@ -45,8 +47,13 @@ __all__ = [
     "scatter_nd_add",
     "scatter_nd_max",
     "scatter_nd_min",
+    "segment_argmax",
+    "segment_argmin",
     "segment_max",
+    "segment_mean",
     "segment_min",
+    "segment_softmax",
+    "segment_sum",
     "threshold",
     "threshold_grad",
     "tree_l2_loss",

@@ -27,7 +27,7 @@ def add_compensated(total: Array, excess: Array, term: Array) -> tuple[Array, Ar
     term -= excess
     new_total = total + term
     # Once the total is infinite, the difference would turn it into NaN.
-    return new_total, jnp.where(new_total < np.inf, (new_total - total) - term, 0)
+    return new_total, jnp.where(jnp.abs(new_total) < np.inf, (new_total - total) - term, 0)
 
 
 def combine(totals: Array, scales: Array) -> tuple[Array, Array]:

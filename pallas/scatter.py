@@ -1,18 +1,20 @@
-"""Turns a scatter's indices into rows."""
-
-from math import prod
+"""Sorts a scatter's updates by their rows."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..common.numerics import locate_rows
 
+def sort_rows(rows: Array, expects_sorted: bool, *, stable: bool) -> tuple[Array, Array]:
+    """The rows in order, and where each came from.
 
-def flat_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
-    """Each update's row of the whole batch. A dropped update gets the row after the last."""
-    examples = prod(ref.shape[:batch_rank])
-    bounds = ref.shape[batch_rank : batch_rank + indices.shape[-1]]
-    rows, inside = locate_rows(indices.reshape(examples, -1, len(bounds)), bounds, np.int32)
-    rows += lax.broadcasted_iota(np.int32, rows.shape, 0) * prod(bounds)
-    return jnp.where(inside, rows, examples * prod(bounds)).reshape(-1)
+    Checking for order makes the host wait for a GPU, so that is done only on a hint.
+    """
+
+    def sort(rows: Array, order: Array) -> tuple[Array, Array]:
+        return lax.sort_key_val(rows, order, is_stable=stable)
+
+    unsorted = rows, lax.iota(np.int32, rows.size)
+    if not expects_sorted:
+        return sort(*unsorted)
+    return lax.cond(jnp.all(rows[:-1] <= rows[1:]), lambda *both: both, sort, *unsorted)

@@ -69,5 +69,9 @@ void gather_rows(const Call& call);
 void count_ties(const Call& call);
 void share_ties(const Call& call);
 void gather_ties(const Call& call);
+void scatter_arg(const Call& call);
+void sort_edges(const Call& call);
+void propagate(const Call& call);
+void edge_dot(const Call& call);
 
 }  // namespace jax_ops

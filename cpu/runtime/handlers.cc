@@ -25,6 +25,7 @@ DType dtype_of(ffi::DataType type) {
     case ffi::F16: return kDType<Float16>;
     case ffi::BF16: return kDType<BFloat16>;
     case ffi::F32: return kDType<float>;
+    case ffi::F64: return kDType<double>;
     default: throw std::invalid_argument("a buffer has a dtype that no kernel takes");
       // clang-format on
   }
@@ -128,3 +129,7 @@ EXPORT_KERNEL(gather_rows);
 EXPORT_KERNEL(count_ties);
 EXPORT_KERNEL(share_ties);
 EXPORT_KERNEL(gather_ties);
+EXPORT_KERNEL(scatter_arg);
+EXPORT_KERNEL(sort_edges);
+EXPORT_KERNEL(propagate);
+EXPORT_KERNEL(edge_dot);

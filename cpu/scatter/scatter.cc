@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "scatter/bins.h"
+#include "scatter/ranks.h"
 #include "scatter/runs.h"
 
 namespace jax_ops {
@@ -206,6 +207,22 @@ void scatter(const Call& call) {
       }
     });
   });
+}
+
+void scatter_arg(const Call& call) {
+  Scatter s(call, operands(call, 2));
+  const Array &updates = call.operands[1], &out = call.results[0];
+  const int64_t batch = call.integer("batch"), count = s.indices.count();
+  require(out.dtype == kDType<int32_t> && count <= INT32_MAX, "positions must fit int32");
+  auto finish = [&](int64_t first, const uint64_t* ranks, int64_t length) {
+    positions_of(out.as<int32_t>() + first, ranks, length, count / batch, batch > 1);
+  };
+  using Ranked = Floats::With<int32_t, uint32_t, int16_t, uint16_t, int8_t, uint8_t>;
+  Steps steps = Ranked::dispatch(updates.dtype, [&]<class T>(T) {
+    Rank<T> rule{nullptr, updates.as<T>(), call.integer("combiner") ? UINT32_MAX : 0};
+    return steps_of(rule, s.width, apply_ranks);
+  });
+  run_in_workspace<uint64_t>(call, s, steps, finish);
 }
 
 void gather_rows(const Call& call) {

@@ -37,7 +37,7 @@ struct Sum {
   }
 };
 
-// Returns visit(Combiner{}) for the combiner that Python's `_COMBINERS` gives this number. Floats
+// Returns visit(Combiner{}) for the combiner that Python's `COMBINERS` gives this number. Floats
 // are summed in float64, so that no number of terms costs accuracy.
 template <class T, class Visit>
 auto with_combiner(int64_t number, Visit visit) {

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from functools import reduce
+from math import prod
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from .numerics import locate_rows
 
 
 def gather_or_zero(
@@ -37,6 +40,15 @@ def scatter_rows(
         return ref
     numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
     return scatter(ref, _signed(indices), updates, numbers, mode="drop")
+
+
+def flat_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
+    """Each update's row of the whole batch. A dropped update gets the row after the last."""
+    examples = prod(ref.shape[:batch_rank])
+    bounds = ref.shape[batch_rank : batch_rank + indices.shape[-1]]
+    rows, inside = locate_rows(indices.reshape(examples, -1, len(bounds)), bounds, np.int32)
+    rows += lax.broadcasted_iota(np.int32, rows.shape, 0) * prod(bounds)
+    return jnp.where(inside, rows, examples * prod(bounds)).reshape(-1)
 
 
 def _dimension_numbers(ref: Array, indices: Array, batch_rank: int) -> list[tuple[int, ...]]:

@@ -1,7 +1,7 @@
 """Derives every mode and order of differentiation from a kernel's `forward` and `backward`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
 from .kernel import Arrays, Cotangents, Kernel
+from .product import Product
 from .sharding import made_to_agree
 
 
@@ -20,13 +21,16 @@ def apply(kernel: Kernel, *operands: Array) -> Arrays:
     @jax.custom_jvp
     def operator(*operands: Array) -> Arrays:
         # JAX can't transpose a `custom_vjp`, so a linear kernel meets it only when differentiated.
-        return (kernel.bind if kernel.linear_in else _with_vjp(kernel, operands))(*operands)
+        linear = kernel.linear_in or isinstance(kernel, Product)
+        return (kernel.bind if linear else _with_vjp(kernel, operands))(*operands)
 
     operator.defjvp(partial(_push_forward, kernel, SymbolicZero), symbolic_zeros=True)
     return operator(*made_to_agree(kernel.signature, operands))
 
 
 def jvp_rule(primals: Arrays, tangents: Sequence[Any], *, kernel: Kernel) -> tuple[Arrays, Any]:
+    if isinstance(kernel, Product):
+        return _product_rule(kernel, primals, _moving(ad.Zero, tangents))
     if not kernel.linear_in:
         return _push_forward(kernel, ad.Zero, primals, tangents)
     results, moving = kernel.bind(*primals), _moving(ad.Zero, tangents)
@@ -48,8 +52,25 @@ def transpose_rule(cotangents: Sequence[Any], *operands: Any, kernel: Kernel) ->
     if isinstance(cotangents[0], ad.Zero):
         return [None] * len(operands)
     types = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in operands]
+    if isinstance(kernel, Product):
+        return [
+            kernel.transposed(i, types[i], operands, cotangents[0])
+            if ad.is_undefined_primal(operand) and i in kernel.factors
+            else None
+            for i, operand in enumerate(operands)
+        ]
     pulled = kernel.backward(types, kernel.residuals_among(operands), cotangents)
     return [c if ad.is_undefined_primal(x) else None for c, x in zip(pulled, operands, strict=True)]
+
+
+def _product_rule(kernel: Product, primals: Arrays, moving: dict[int, Array]) -> tuple[Arrays, Any]:
+    results = kernel.bind(*primals)
+    terms = [
+        kernel.bind(*primals[:i], moving[i], *primals[i + 1 :])[0]
+        for i in kernel.factors
+        if i in moving
+    ]
+    return results, [reduce(jnp.add, terms)] if terms else _zero_tangents(ad.Zero, results)
 
 
 def _with_vjp(kernel: Kernel, operands: Arrays) -> Callable[..., Arrays]:

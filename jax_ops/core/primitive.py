@@ -14,6 +14,7 @@ from jax.interpreters import ad, batching, mlir
 
 from . import derivatives, lowering, sharding
 from .kernel import Arrays, Kernel
+from .product import Product
 
 KernelClass = TypeVar("KernelClass", bound=type[Kernel])
 
@@ -25,7 +26,7 @@ def register(kernel_class: KernelClass) -> KernelClass:
     primitive.def_abstract_eval(_result_types)
     batching.fancy_primitive_batchers[primitive] = _batch
     ad.primitive_jvps[primitive] = derivatives.jvp_rule
-    if kernel_class.linear_in:
+    if kernel_class.linear_in or issubclass(kernel_class, Product):
         ad.primitive_transposes[primitive] = derivatives.transpose_rule
     mlir.register_lowering(primitive, partial(lowering.lower, "target"))
     for platform in ("cpu", "cuda", "tpu"):

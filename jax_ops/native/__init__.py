@@ -7,13 +7,26 @@ import numpy as np
 
 from ..common.backend import Backend, Entry
 from ..tiling import PROFILES, Plan
-from . import elementwise, library, pooling, reduction, scatter, unpooling
+from ..tiling.problems.scatter import ScatterPlan
+from . import edges, elementwise, library, pooling, reduction, scatter, unpooling
 
 
 def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
         return "the native kernels have no float64"
     return None if library.load() else library.MISSING
+
+
+def _beyond_int32(plan: ScatterPlan, arrays: Sequence[Any]) -> str | None:
+    if plan.problem.count >= 2**31:
+        return "the native kernel takes under 2³¹ entries"
+    return _unsupported(plan, [])
+
+
+def _too_wide_to_rank(plan: ScatterPlan, arrays: Sequence[Any]) -> str | None:
+    if plan.problem.itemsize > 4:
+        return "a 64-bit value leaves no room for its position in the native kernel's ranks"
+    return _beyond_int32(plan, arrays)
 
 
 BACKEND = Backend(
@@ -31,8 +44,12 @@ BACKEND = Backend(
         "count_ties": Entry(scatter.count_ties, _unsupported),
         "share_ties": Entry(scatter.share_ties, _unsupported),
         "gather_ties": Entry(scatter.gather_ties, _unsupported),
+        "scatter_arg": Entry(scatter.scatter_arg, _too_wide_to_rank),
+        "propagate": Entry(edges.propagate, _beyond_int32),
+        "edge_dot": Entry(edges.edge_dot, _beyond_int32),
     },
     pallas_stand_in=PROFILES["h100"],
 )
 
-library.register(BACKEND.kernels)  # On import, so that a `jax.export` program finds its kernels.
+# On import, so that a `jax.export` program finds its kernels.
+library.register([*BACKEND.kernels, "sort_edges"])

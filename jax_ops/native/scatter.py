@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..common.combiners import ADD, MAX, MIN, Combiner
+from ..common.combiners import Combiner
+from ..common.edges import Edges
+from ..common.indexing import flat_rows
+from ..tiling.cpu.edges import SortedPlan
 from ..tiling.problems.scatter import ScatterPlan
+from .edges import COMBINERS, propagate
 from .library import call
 
 _STRATEGIES = {"elements": 0, "indices": 0, "gather": 0, "columns": 1, "rows": 2}
-_COMBINERS = (MAX, MIN, ADD)
-"""In the order of `cpu/simd/combiners.h`."""
 
 
 def scatter(
@@ -24,11 +26,29 @@ def scatter(
     combiner: Combiner,
     plan: ScatterPlan,
 ) -> Array:
+    if isinstance(plan, SortedPlan):  # Each update is the message of an edge.
+        target, source = (x.reshape(-1, 1, plan.problem.width) for x in (ref, updates))
+        edges = Edges(target, source, flat_rows(ref, indices, batch_rank), None)
+        return propagate(edges, combiner=combiner, plan=plan).reshape(ref.shape)
     in_place = not plan.problem.fresh
     operands = (ref, indices, updates) if in_place else (indices, updates)
     attributes = _attributes(ref, indices, batch_rank, plan)
-    attributes["combiner"] = _COMBINERS.index(combiner)
+    attributes["combiner"] = COMBINERS.index(combiner)
     return call("scatter", operands, [(ref.shape, ref.dtype)], plan, in_place, **attributes)[0]
+
+
+def scatter_arg(
+    ref: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    batch_rank: int,
+    combiner: Combiner,
+    plan: ScatterPlan,
+) -> Array:
+    attributes = _attributes(ref, indices, batch_rank, plan)
+    attributes["combiner"] = COMBINERS.index(combiner)
+    return call("scatter_arg", (indices, updates), [(ref.shape, ref.dtype)], plan, **attributes)[0]
 
 
 def gather_rows(ref: Array, indices: Array, *, batch_rank: int, plan: ScatterPlan) -> Array:

@@ -4,7 +4,7 @@ The last three operands of each are (ref, indices, updates), of shapes (*batch, 
 (*batch, *updates, len(rows)) and (*batch, *updates, *columns).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ class AxisLabels(NamedTuple):
 class Indexed(Kernel):
     update_rank: int
     """How many axes of `indices` number the updates."""
+    expects_sorted: bool = field(default=False, kw_only=True)
+    """Whether it pays to check if the indices are in order already."""
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, batch_rank=self._batch_rank(operands[-2]))]
@@ -66,6 +68,7 @@ class Indexed(Kernel):
             itemsize=updates.dtype.itemsize,
             index_bytes=indices.shape[-1] * indices.dtype.itemsize,
             result_itemsize=result_itemsize,
+            expects_sorted=self.expects_sorted,
             **traits,
         )
 

@@ -1,6 +1,6 @@
 """Scatter add, and the gather that is its transpose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,7 +37,7 @@ class ScatterAdd(Scatter):
         return self.bind(*operands), self.residuals_among(operands)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gather = GatherRows(self.dispatch, self.update_rank)
+        gather = GatherRows(self.dispatch, self.update_rank, expects_sorted=self.expects_sorted)
         (of_updates,) = gather.bind(cotangents[0].astype(types[2].dtype), *residuals)
         return [cotangents[0] if self.ref_is_data else None, None, of_updates]
 
@@ -47,7 +47,7 @@ class ScatterAdd(Scatter):
         # Every device has ref, which must count once. Partial sums are not rounded to 16 bits.
         ref, *others = shards
         zeros = jnp.zeros(ref.shape, ADD.accumulator(ref.dtype))
-        fresh = ScatterAdd(self.dispatch, self.update_rank, ADD, ref_is_data=False)
+        fresh = replace(self, ref_is_data=False)
         return fresh.local(splits, [zeros, *others], ())
 
     def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
@@ -86,7 +86,9 @@ class GatherRows(Indexed):
         return [gather_rows(ref, indices, self._batch_rank(indices))]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        scatter = ScatterAdd(self.dispatch, self.update_rank, ADD, ref_is_data=False)
+        scatter = ScatterAdd(
+            self.dispatch, self.update_rank, ADD, False, expects_sorted=self.expects_sorted
+        )
         zeros = zeros_of(types[0])
         return [*scatter.bind(zeros, *residuals, *cotangents), None]
 

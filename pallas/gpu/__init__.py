@@ -8,7 +8,7 @@ from jax.core import ShapedArray
 from ...common.backend import Backend, Entry
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
-from . import compilers, elementwise, pooling, pooling_grad, reduction, scatter
+from . import compilers, edges, elementwise, pooling, pooling_grad, reduction, scatter
 
 
 def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
@@ -34,6 +34,8 @@ BACKEND = Backend(
         "scatter": Entry(scatter.scatter, _too_large),
         "count_ties": Entry(scatter.count_ties, _too_large),
         "gather_ties": Entry(scatter.gather_ties, _too_large),
+        "propagate": Entry(edges.propagate, _too_large),
+        "edge_dot": Entry(edges.edge_dot, _too_large),
     },
     compiler=lambda profile, asked: compilers.choose(profile.compute_capability, asked),
 )

@@ -11,20 +11,21 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, ShapeDtypeStruct
 
 from ...common.combiners import Combiner
+from ...common.indexing import flat_rows
 from ...common.numerics import sum_dtype
 from ...tiling.problems.scatter import ScatterPlan
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
-from ..scatter import flat_rows
+from ..scatter import sort_rows
 from .launch import Execution, launch
 from .program import Buffer, Mask, Program, all_of, register_dtype
 from .tile import Index, Tile, repeat, unravel
 
 Combine = Callable[[Array, Array], Array]
 Term = Callable[..., Array]
-"""What an update contributes, given the sources, its offsets, its row's, a mask and a width."""
+"""What an update contributes, given the sources, its number, its row, a column, a mask and the plan."""
 
 
 def scatter(
@@ -38,7 +39,7 @@ def scatter(
     execution: Execution,
 ) -> Array:
     rows, held = flat_rows(ref, indices, batch_rank), ref.astype(combiner.accumulator(ref.dtype))
-    result = _fold("scatter", combiner.step, held, rows, _value, [updates], plan, execution)
+    result = fold("scatter", combiner.step, held, rows, _value, [updates], plan, execution)
     return result.astype(ref.dtype)
 
 
@@ -52,7 +53,7 @@ def count_ties(
     execution: Execution,
 ) -> Array:
     rows, zeros = flat_rows(result, indices, batch_rank), jnp.zeros(result.shape, np.int32)
-    return _fold("count_ties", jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
+    return fold("count_ties", jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
 
 
 def gather_ties(
@@ -71,7 +72,7 @@ def gather_ties(
         row = tile.load(rows, (plan.problem.count, 1))
         landing = row * plan.problem.width + tile.coordinates[1]
         lands, width = all_of(tile.inside(), row < plan.problem.rows), plan.cell[1]
-        tied = _is_tie(compared, tile.offsets(), landing, lands, width)
+        tied = _is_tie(compared, tile.coordinates[0], row, tile.coordinates[1], lands, plan)
         shares = jnp.where(tied, share.load(landing, lands, width=width), 0)
         gathered.store(tile.offsets(), shares, tile.inside())
 
@@ -87,21 +88,28 @@ def gather_ties(
     return gathered
 
 
+def load_row(buffer: Buffer, row: Array, column: Array, mask: Mask, plan: ScatterPlan) -> Array:
+    return buffer.load(row * plan.problem.width + column, mask, width=plan.cell[-1])
+
+
 def _value(
-    buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask, width: int
+    buffers: Sequence[Buffer], item: Array, row: Array, column: Array, mask: Mask, plan: ScatterPlan
 ) -> Array:
-    return buffers[0].load(offsets, mask, width=width)
+    return load_row(buffers[0], item, column, mask, plan)
 
 
 def _is_tie(
-    buffers: Sequence[Buffer], offsets: Array, landing: Array, mask: Mask, width: int
+    buffers: Sequence[Buffer], item: Array, row: Array, column: Array, mask: Mask, plan: ScatterPlan
 ) -> Array:
     updates, result = buffers
-    update, best = updates.load(offsets, mask, width=width), result.load(landing, mask, width=width)
+    update, best = (
+        load_row(updates, item, column, mask, plan),
+        load_row(result, row, column, mask, plan),
+    )
     return update.astype(sum_dtype(update.dtype)) == best.astype(sum_dtype(best.dtype))
 
 
-def _fold(
+def fold(
     name: str,
     combine: Combine,
     target: Array,
@@ -114,7 +122,7 @@ def _fold(
     """Combines each update's term into its row of `target`, in place."""
     # A radix sort takes a pass for each byte of the key.
     keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
-    keys, order = lax.sort_key_val(keys, lax.iota(np.int32, keys.size))
+    keys, order = sort_rows(keys, plan.problem.expects_sorted, stable=True)
     operands, span = [order, *sources], 1
     while items := keys.size // span:
         chains, left = ceil_div(items, plan.chain), items // plan.chain
@@ -170,7 +178,7 @@ def _fold_chains(
         next_row, next_source = look_up(step + 1)
         landing, lands = row * columns + column, row < no_row
         ends = lands & (row != next_row) & (step < plan.chain - 1)
-        value = term(sources, source * columns + column, landing, lands, width).astype(run.dtype)
+        value = term(sources, source, row, column, lands, plan).astype(run.dtype)
         present = target.load(landing, ends, width=width)
         run = jnp.where(row == run_row, combine(run, value), value)
         target.store(landing, combine(present, run), ends)

@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 
 from ...common.combiners import Combiner
+from ...common.indexing import flat_rows
 from ...tiling.tpu.scatter import SweepPlan
-from ..scatter import flat_rows
 from .launch import Execution
 from .sweep import Rule, sweep
 

@@ -15,6 +15,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from ...tiling.tpu.scatter import SweepPlan
+from ..scatter import sort_rows
 from .launch import Execution, Operand, Ref, launch
 from .loops import fold, for_each
 from .vectors import wide_dtype, widened
@@ -45,7 +46,7 @@ def sweep(
     replaced = updates if problem.gathers else arrays[0]
     updates = updates.reshape(plan.shape)
     if plan.sorts:
-        rows, order = lax.sort_key_val(rows, lax.iota(np.int32, problem.count), is_stable=False)
+        rows, order = sort_rows(rows, problem.expects_sorted, stable=False)
         updates = _take(updates, order)
     starts, blocks, visits = list_visits(rows, plan)
 

@@ -59,7 +59,9 @@ def test_every_operand_refuses_a_foreign_dtype(record):
 def test_every_operand_refuses_what_is_no_numeric_array(record):
     for argument, array in array_operands(record):
         wrong = ["1.0", array.astype(object), array.astype(str), np.ma.masked_array(array)]
-        for value in wrong + [array.tolist(), None] * (argument != "tree"):
+        wrong += [] if argument == "tree" else [array.tolist()]
+        wrong += [] if argument in ("tree", "sources", "weights") else [None]
+        for value in wrong:
             text = message(TypeError, record.call, **{argument: value})
             assert text.startswith(f"{record.name}: {argument}")
 

@@ -12,6 +12,7 @@ from .cases import (
     Pool,
     Scatter,
     Segment,
+    SegmentArg,
     Threshold,
     ThresholdGrad,
     Tree,
@@ -41,6 +42,7 @@ _UNPOOLS = [
 ]
 _WIDE_ROWS = [Scatter((11, 263), (43, 1)), Scatter((5, 3, 521), (19, 2), "int8", "min")]
 _NARROW_ROWS = [Scatter((53, 3), (301, 1), mode="min"), Scatter((9, 7), (523, 2), "bfloat16")]
+_RANKED = SegmentArg((301, 37), 53)
 
 CASES = {
     "flat": [ThresholdGrad((9001,), (9001,), gradients=False), Threshold((9001,), "int8")],
@@ -67,8 +69,13 @@ CASES = {
     "places": _UNPOOLS,
     "elements": _NARROW_ROWS,
     "indices": _WIDE_ROWS,
-    "columns": _WIDE_ROWS,
-    "rows": [*_NARROW_ROWS, *_WIDE_ROWS, Scatter((331, 3), (523, 1))],
+    "columns": [*_WIDE_ROWS, _RANKED],
+    "rows": [_RANKED, *_NARROW_ROWS, *_WIDE_ROWS, Scatter((331, 3), (523, 1))],
+    "sorted": [
+        Segment((523, 3, 23), 37, mode="sum", order="hub", nodes=41, heads=1),
+        Segment((211, 5), 401, "bfloat16", nodes=19, heads=1),
+        Scatter((331, 19), (523, 1), mode="add", order="hub"),
+    ],
 }
 # The TPU's smallest tile is 8 × 128, and each takes its interpreter long.
 # For each strategy: cores, KiB of scratch, and a case.
@@ -141,6 +148,7 @@ def _large(case):
         _large(Pool((2, 3, 37, 61, 67), 3, 2, 1)),
         _large(Unpool((1, 37, 61, 67, 5), 2, data_format="NDHWC")),
         _large(Scatter((20_011, 19), (50_021, 1))),
+        _large(Segment((100_003, 19), 20_011, mode="mean", order="hub", nodes=9001, heads=0)),
     ],
 )
 def test_the_real_profile_on_several_tiles_gives_the_same_bits_every_time(backend, case):

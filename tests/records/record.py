@@ -57,8 +57,8 @@ class Record:
     """The operands that get a gradient. That of any other float operand is zero."""
     linear: tuple = ()
     """The operands in which the operator is jointly linear, and which JAX can transpose."""
-    degree: int = 1
-    """Scaling the differentiable operands scales the result by this power."""
+    degree: int | None = 1
+    """Scaling the differentiable operands scales the result by this power, if by any."""
 
     specs: tuple
     """Splits each array's batch over the mesh axis "x", and its channels over "y"."""

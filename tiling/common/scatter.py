@@ -8,6 +8,8 @@ from ..tiler import Tiler
 
 NARROW_ROW_BYTES = 128
 WIDE_ROW_BYTES = 4096
+SCATTERING = frozenset({"elements", "indices", "columns", "rows"})
+"""The strategies that serve every combiner."""
 
 
 def by_updates(problem: ScatterProblem) -> str:
@@ -19,7 +21,7 @@ def settled(problem: ScatterProblem, profile: Profile, forced: str | None) -> st
     """The strategy, if the planner has no choice."""
     if problem.gathers:
         return "gather"
-    possible = profile.strategies & {"elements", "indices", "columns", "rows"}
+    possible = profile.strategies & SCATTERING
     return forced if forced in possible else None
 
 

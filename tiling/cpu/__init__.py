@@ -4,10 +4,12 @@ import os
 
 from ..common import COMMON
 from ..planner import Planners
+from ..problems.edges import EdgeProblem
 from ..problems.pooling import PoolProblem
 from ..problems.scatter import ScatterProblem
 from ..problems.unpooling import UnpoolProblem
 from ..profile import Profile
+from .edges import plan_edges
 from .pooling import plan_pool, plan_unpool
 from .scatter import plan_scatter
 
@@ -24,7 +26,7 @@ CPU = Profile(
     strategies=frozenset(
         {"flat", "broadcast", "direct", "grouped", "joined"}
         | {"planes", "aligned", "halo", "volumes", "places"}
-        | {"elements", "indices", "columns", "rows"}
+        | {"elements", "indices", "columns", "rows", "sorted"}
     ),
     shortcuts=True,
     cores=_usable_cores(),
@@ -41,4 +43,5 @@ PLANNERS: Planners = {
     PoolProblem: plan_pool,
     UnpoolProblem: plan_unpool,
     ScatterProblem: plan_scatter,
+    EdgeProblem: plan_edges,
 }

@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 
-from ..common.scatter import NARROW_ROW_BYTES, WIDE_ROW_BYTES, by_updates, plan_updates, settled
+from ..common.scatter import (
+    NARROW_ROW_BYTES,
+    SCATTERING,
+    WIDE_ROW_BYTES,
+    by_updates,
+    plan_updates,
+    settled,
+)
 from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
 from ..profile import Profile, ceil_div, power_of_two_up_to, round_up
+from .edges import plan_sorted
 
+_SORTED_ROW_BYTES = 32
+_SPARSE = 4
 _TRAFFIC_PER_COPIED_BYTE = 6
 _MOST_CHUNK = 1 << 16
 _MOST_READERS = 4
@@ -17,10 +27,25 @@ _RUNS_WORTH_BINNING = range(17, 65)
 
 
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
-    if not problem.rounds:
+    if problem.rounds and _sorts(problem, profile, forced):
+        return plan_sorted(problem, profile)
+    if not (problem.rounds or problem.ranks):
         return _plan(problem, profile, forced)
-    plan = _plan(replace(problem, result_itemsize=8), profile, forced)  # Sums are held in float64.
+    # Sums are held in float64, and ranks in uint64.
+    plan = _plan(replace(problem, result_itemsize=8), profile, forced)
     return replace(plan, workspace_bytes=plan.workspace_bytes + plan.problem.ref_bytes)
+
+
+def _sorts(problem: ScatterProblem, profile: Profile, forced: str | None) -> bool:
+    """Sorting the updates of a sum spares it a float64 copy of ref."""
+    if "sorted" not in profile.strategies or max(problem.count, problem.rows) >= 2**31:
+        return False
+    if forced in (*SCATTERING, "sorted"):
+        return forced == "sorted"
+    copy_bytes = problem.rows * problem.width * 8
+    if copy_bytes <= _COPY_PER_SCRATCH * profile.scratch_bytes and problem.count >= problem.rows:
+        return False
+    return problem.row_bytes >= _SORTED_ROW_BYTES or problem.count * _SPARSE < problem.rows
 
 
 def _plan(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:

@@ -2,11 +2,13 @@
 
 from ..common import COMMON
 from ..planner import Planners
+from ..problems.edges import EdgeProblem
 from ..problems.elementwise import ElementwiseProblem
 from ..problems.pooling import PoolProblem
 from ..problems.reduction import ReductionProblem
 from ..problems.scatter import ScatterProblem
 from ..profile import Profile
+from .edges import plan_edges
 from .pooling import plan_pool
 from .scatter import plan_scatter
 from .streaming import plan_elementwise, plan_reduction
@@ -35,4 +37,5 @@ PLANNERS: Planners = {
     ReductionProblem: plan_reduction,
     PoolProblem: plan_pool,
     ScatterProblem: plan_scatter,
+    EdgeProblem: plan_edges,
 }

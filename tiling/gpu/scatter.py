@@ -13,21 +13,33 @@ _CHAIN_BYTES = 16
 
 
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
+    return plan_chains(problem, profile, forced, problem.width, profile.chain)
+
+
+def plan_chains(
+    problem: ScatterProblem,
+    profile: Profile,
+    forced: str | None,
+    vector_room: int,
+    chain: int,
+    loads: int = 1,
+) -> ScatterPlan:
+    """A thread's vector divides `vector_room`. It `loads` so many of them for each update."""
     held = max(4, problem.result_itemsize) if problem.rounds else problem.result_itemsize
     shape, sizes = (problem.count, problem.width), (problem.itemsize, held)
-    cell = threads.row_cell(shape, min(sizes))
+    cell = threads.row_cell((problem.count, vector_room), min(sizes))
 
     def cost(tile: Shape) -> int:
-        values = prod(tile) * sum(max(size, 2) for size in sizes)  # Bytes are widened.
+        values = prod(tile) * (loads * max(sizes[0], 2) + max(sizes[1], 2))  # Bytes are widened.
         return values + count_tiles(tile, cell) * _CHAIN_BYTES
 
     cores = profile.cores_for(problem.traffic)
     # A program takes a chain of tiles, and every core should have a program.
     chained = cores > 1 and not problem.gathers
-    spread = max(1, chained * profile.chain // profile.tiles_per_core)
+    spread = max(1, chained * chain // profile.tiles_per_core)
     tiler = threads.tiler(shape, profile, problem.itemsize, cost, cores * spread, cell)
     tiler.grow()
-    left_over = problem.count // max(1, profile.chain - 1) * problem.width * sizes[1]
+    left_over = problem.count // max(1, chain - 1) * problem.width * sizes[1]
     widened_ref = problem.rows * problem.width * held if held > problem.result_itemsize else 0
     workspace_bytes = problem.count * ENTRY_BYTES + left_over + widened_ref
     plan = plan_of(
@@ -35,6 +47,6 @@ def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) 
         settled(problem, profile, forced) or by_updates(problem),
         **tiler.plan_fields(tasks=min(cores, tiler.tiles)),
         workspace_bytes=0 if problem.gathers else workspace_bytes,
-        chain=profile.chain,
+        chain=chain,
     )
     return threads.dealt_out(plan, profile, cell)

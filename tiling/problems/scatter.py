@@ -19,6 +19,7 @@ class ScatterPlan(Plan):
     - "columns": the cores divide the columns, and each applies every update.
     - "rows": each task owns a run of rows. A few owners each pick theirs out of the indices; for
       more, the updates are first binned by owner.
+    - "sorted": the updates are sorted by row, and the cores divide them and the rows together.
     - "gather": nothing is scattered; each update reads its row.
     """
 
@@ -30,7 +31,7 @@ class ScatterPlan(Plan):
     copies: int = 0
     """Private copies of ref, which are merged at the end."""
     chain: int = 0
-    """On a GPU, how many sorted updates each thread folds, leaving one for the next pass."""
+    """How many sorted updates a thread folds before it carries their last run on."""
 
     @property
     def tasks(self) -> int:
@@ -65,6 +66,10 @@ class ScatterProblem(Problem):
     """Whether ref holds only the combiner's identity, so that a kernel need not read it."""
     rounds: bool = False
     """Whether it adds floats, whose rounding errors must not grow with the number of terms."""
+    ranks: bool = False
+    """Whether the result is the winning update's position, which is sought beside its value."""
+    expects_sorted: bool = False
+    """Whether the caller hints that the indices are in order."""
 
     @property
     def traffic(self) -> int:

@@ -4,7 +4,8 @@ from .base import check, plans
 from .elementwise import Relu, Threshold, ThresholdGrad
 from .pooling import Pool, PoolGrad, Unpool
 from .reduction import Clip, L2Loss, Norm, Tree
-from .scatter import Scatter, Segment
+from .scatter import Scatter
+from .segments import Segment, SegmentArg, Softmax
 
 __all__ = [
     "Clip",
@@ -15,6 +16,8 @@ __all__ = [
     "Relu",
     "Scatter",
     "Segment",
+    "SegmentArg",
+    "Softmax",
     "Threshold",
     "ThresholdGrad",
     "Tree",

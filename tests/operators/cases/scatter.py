@@ -5,24 +5,28 @@ import numpy as np
 import jax_ops
 from tests.support import assert_close, assert_same, hostile, reference
 
-from .base import Case, cotangents, is_float, terms, wild_indices
+from .base import Case, cotangents, terms, wild_indices
 
-ORDERS = ("random", "sorted", "equal", "dropped")
+ORDERS = ("random", "sorted", "equal", "dropped", "hub")
 
 
-def _indices(shape, bounds, dtype, order, random):
+def drawn_indices(shape, bounds, dtype, order, random):
     indices = wild_indices(shape, bounds, dtype, random, 0.9 if order == "dropped" else 0.1)
     if order == "equal":
         indices[...] = wild_indices(shape[-1:], bounds, dtype, random, 0)
+    if order == "hub":
+        indices[random.random(shape[:-1]) < 0.5] = wild_indices(
+            shape[-1:], bounds, dtype, random, 0
+        )
     return np.sort(indices, axis=0) if order == "sorted" else indices
 
 
-def _rate(updates, rows):
+def nan_rate(updates, rows):
     """Keeps NaN from taking over every result where many updates meet."""
     return 0.3 / max(1, updates / max(1, rows))
 
 
-def _assert_zeros_are_operands(result, ref, indices, updates):
+def assert_zeros_are_operands(result, ref, indices, updates):
     """Either zero may win where both meet, but a zero result has the sign of one that landed."""
     for negative in (False, True):
         wide = [np.asarray(array).astype(np.float64) for array in (result, ref, updates)]
@@ -46,10 +50,10 @@ class Scatter(Case):
     def inputs(self, random):
         *numbered, depth = self.indices_shape
         bounds, columns = self.ref_shape[:depth], self.ref_shape[depth:]
-        rate = _rate(np.prod(numbered), 1 if self.order == "equal" else np.prod(bounds))
+        rate = nan_rate(np.prod(numbered), 1 if self.order == "equal" else np.prod(bounds))
         return (
             self.values(self.ref_shape, random),
-            _indices(self.indices_shape, bounds, self.index_dtype, self.order, random),
+            drawn_indices(self.indices_shape, bounds, self.index_dtype, self.order, random),
             self.values((*numbered, *columns), random, rate),
             cotangents(self.ref_shape, self.dtype, random),
         )
@@ -66,60 +70,8 @@ class Scatter(Case):
         result, gradients = results
         assert_same(result, reference.scatter(self.mode, *inputs[:3]), self.dtype)
         if self.mode != "add":
-            _assert_zeros_are_operands(result, *inputs[:3])
+            assert_zeros_are_operands(result, *inputs[:3])
         if gradients:
             expected = reference.scatter_grad(self.mode, *inputs)
             for gradient, wanted in zip(gradients, expected, strict=True):
                 assert_close(gradient, wanted, self.dtype)
-
-
-@dataclass(frozen=True)
-class Segment(Case):
-    shape: tuple
-    segments: int
-    dtype: str = "float32"
-    mode: str = "max"
-    index_dtype: str = "int32"
-    order: str = "random"
-    fill_value: int | None = None
-
-    def inputs(self, random):
-        rows, *columns = self.shape
-        return (
-            hostile(self.shape, self.dtype, random, _rate(rows, self.segments)),
-            _indices((rows, 1), self.segments, self.index_dtype, self.order, random)[:, 0],
-            cotangents((self.segments, *columns), self.dtype, random),
-        )
-
-    def compute(self, dispatch, data, ids, cotangent):
-        def reduce(data):
-            segment = getattr(jax_ops, f"segment_{self.mode}")
-            fill_value = self.fill_value
-            return segment(data, ids, self.segments, fill_value=fill_value, implementation=dispatch)
-
-        return self.differentiate(reduce, [data], cotangent)
-
-    def verify(self, results, data, ids, cotangent):
-        result, gradients = results
-        start = np.full(cotangent.shape, self._identity(), self.dtype)
-        expected = reference.scatter(self.mode, start, ids[:, None], data)
-        filled = start.copy()
-        if self.fill_value is not None:
-            empty = sorted(set(range(self.segments)) - set(ids.tolist()))
-            expected[empty] = filled[empty] = self.fill_value
-        assert_same(result, expected, self.dtype)
-        _assert_zeros_are_operands(result, filled, ids[:, None], data)
-        for gradient in gradients or ():
-            _, wanted = reference.scatter_grad(
-                self.mode, start, ids[:, None], data, cotangent, ref_competes=False
-            )
-            assert_close(gradient, wanted, self.dtype)
-
-    def _identity(self):
-        if is_float(self.dtype):
-            ends = -np.inf, np.inf
-        elif self.dtype == "bool":
-            ends = False, True
-        else:
-            ends = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-        return ends[self.mode == "min"]

@@ -1,0 +1,176 @@
+// The buffers of a call along edges, and the rows that one edge reads from them.
+// `Edges` in jax_ops/common/edges.py says what each array means.
+#pragma once
+
+#include "edges/entries.h"
+#include "runtime/memory.h"
+#include "simd/combiners.h"
+
+namespace jax_ops {
+
+// In the order of `Edges`. The receivers come as sorted entries.
+enum Field {
+  kTarget,
+  kSource,
+  kEntries,
+  kSenders,
+  kWeights,
+  kTargetKey,
+  kSourceKey,
+  kTargetScale,
+  kSourceScale,
+  kFields
+};
+
+// The type in which values of type T are multiplied and combined.
+template <class T>
+using Held = std::conditional_t<kIs16BitFloat<T>, float, T>;
+
+class Graph {
+  std::array<const Array*, kFields> arrays_;
+
+ public:
+  const Tiling tiling;
+  const Workers workers;
+  const int64_t rows, source_rows, width, heads, chain;
+  const SortedEdges edges;
+
+  explicit Graph(const Call& call)
+      : arrays_(arrays_of(call)),
+        tiling(call),
+        workers(call),
+        rows(call.integer("rows")),
+        source_rows(call.integer("source_rows")),
+        width(tiling.shape[1]),
+        heads(call.integer("heads")),
+        chain(call.integer("chain")),
+        edges(*arrays_[kEntries], arrays_[kSenders], rows, source_rows) {
+    require(tiling.rank() == 2 && heads >= 1 && width % heads == 0, "the heads must divide a row");
+    require(1 <= chain && chain <= Batch::kMost, "the plan's chain is out of range");
+    require(has(kTargetKey) == has(kSourceKey) && (has(kSource) || has(kSourceKey)),
+            "a buffer is missing");
+  }
+
+  bool has(Field field) const { return arrays_[field]; }
+  DType source_dtype() const { return arrays_[has(kSource) ? kSource : kSourceKey]->dtype; }
+
+  // Checks a buffer against the plan. A missing one is null.
+  template <class T>
+  const T* data(Field field) const {
+    if (!has(field)) return nullptr;
+    int64_t size = field == kTarget || field == kTargetKey   ? checked_product(rows, width)
+                   : field == kSource || field == kSourceKey ? checked_product(source_rows, width)
+                                                             : checked_product(edges.count(), heads);
+    require(arrays_[field]->size == size, "an operand does not have the planned size");
+    require(arrays_[field]->dtype == kDType<T>, "the buffers differ in dtype");
+    return arrays_[field]->as<T>();
+  }
+
+ private:
+  static std::array<const Array*, kFields> arrays_of(const Call& call) {
+    auto fields = call.list("fields");
+    require(fields.size() == call.operands.size() && call.results.size() == 1,
+            "wrong number of buffers");
+    std::array<const Array*, kFields> arrays{};
+    for (size_t i = 0; i < fields.size(); ++i) {
+      require(0 <= fields[i] && fields[i] < kFields, "unknown field");
+      arrays[fields[i]] = &call.operands[i];
+    }
+    require(arrays[kEntries], "a buffer is missing");
+    return arrays;
+  }
+};
+
+// A weight or scale for each edge and head. A missing one reads as 1.
+template <class H>
+class PerHead {
+ public:
+  PerHead(const Graph& graph, Field field)
+      : data_(graph.has(field) ? graph.data<H>(field) : kOnes.data()),
+        heads_(graph.heads),
+        mask_(-graph.has(field)) {}
+
+  JAX_OPS_INLINE const H* at(int64_t edge, int64_t head) const {
+    return data_ + ((edge * heads_ + head) & mask_);
+  }
+
+ private:
+  static constexpr auto kOnes = [] {
+    std::array<H, kLanes<H>> ones;
+    ones.fill(1);
+    return ones;
+  }();
+
+  const H* data_;
+  int64_t heads_, mask_;
+};
+
+// Where an edge of a batch reads. Loops fetch the rows of a later edge as they go.
+struct Ends {
+  int64_t edge, source, target;  // The last two are offsets.
+
+  JAX_OPS_INLINE Ends(const Batch& batch, int i, int64_t width)
+      : edge(batch.edges[i]), source(batch.senders[i] * width), target(batch.rows[i] * width) {}
+};
+
+inline int edges_ahead(int64_t bytes_per_edge) {
+  constexpr int64_t kBytesAhead = 4096;
+  return std::clamp<int64_t>(kBytesAhead / bytes_per_edge, 1, Batch::kMostAhead);
+}
+
+// Loads the weights of n columns: one for them all, or if `each` column is a head, one for each.
+template <int n, class H>
+JAX_OPS_INLINE inline Vec<H, n> load_per_head(const H* from, bool each) {
+  return each ? load<n>(from) : splat<Vec<H, n>>(*from);
+}
+
+// Finds the columns in which an edge ties.
+template <class H>
+class Keys {
+ public:
+  explicit Keys(const Graph& graph)
+      : target_(graph.data<H>(kTargetKey)),
+        source_(graph.data<H>(kSourceKey)),
+        target_scale_(graph, kTargetScale),
+        source_scale_(graph, kSourceScale) {}
+
+  template <int n>
+  JAX_OPS_INLINE auto where_tied(Vec<H, n> values, const Ends& ends, int64_t column, int64_t head,
+                                 bool each) const {
+    auto scale = [&](const PerHead<H>& scales) JAX_OPS_INLINE {
+      return load_per_head<n>(scales.at(ends.edge, head), each);
+    };
+    auto of_target = load<n>(target_ + ends.target + column) * scale(target_scale_);
+    auto of_source = load<n>(source_ + ends.source + column) * scale(source_scale_);
+    return of_target == of_source ? values : 0;
+  }
+
+  JAX_OPS_INLINE void prefetch_row(const Ends& ends, int64_t column) const {
+    prefetch(source_ + ends.source + column);
+    prefetch(target_ + ends.target + column);
+  }
+
+  JAX_OPS_INLINE void prefetch_scales(const Ends& ends, int64_t head) const {
+    prefetch(target_scale_.at(ends.edge, head));
+    prefetch(source_scale_.at(ends.edge, head));
+  }
+
+ private:
+  const H *target_, *source_;
+  PerHead<H> target_scale_, source_scale_;
+};
+
+struct NoKeys {
+  explicit NoKeys(const Graph& graph) {
+    require(!graph.has(kSourceKey), "only a sum of float32 or float64 can have keys");
+  }
+
+  template <int n, class V>
+  JAX_OPS_INLINE V where_tied(V values, const Ends&, int64_t, int64_t, bool) const {
+    return values;
+  }
+  JAX_OPS_INLINE void prefetch_row(const Ends&, int64_t) const {}
+  JAX_OPS_INLINE void prefetch_scales(const Ends&, int64_t) const {}
+};
+
+}  // namespace jax_ops

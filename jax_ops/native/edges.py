@@ -1,0 +1,76 @@
+"""Calls `cpu/edges/`. The arrays are those of `Edges.flat`."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array, lax
+
+from ..common.combiners import ADD, MAX, MIN, Combiner
+from ..common.edges import Edges
+from ..common.numerics import sum_dtype
+from ..tiling.cpu.edges import SortedPlan
+from .library import call
+
+COMBINERS = (MAX, MIN, ADD)
+"""In the order of `cpu/simd/combiners.h`."""
+
+
+def propagate(edges: Edges, *, combiner: Combiner, plan: SortedPlan) -> Array:
+    """Adds to the target, unless the problem is fresh."""
+    target = edges.target
+    if target.dtype.kind in "bu" or (target.dtype.kind == "i" and target.dtype.itemsize < 4):
+        return _through_signed(edges, combiner, plan)
+    operands = edges._replace(target=None) if plan.problem.fresh else edges
+    options = {"in_place": not plan.problem.fresh, "combiner": COMBINERS.index(combiner)}
+    return _call("propagate", operands, (target.shape, target.dtype), plan, **options)
+
+
+def edge_dot(edges: Edges, *, plan: SortedPlan) -> Array:
+    shape = (len(edges.receivers), edges.target.shape[1])
+    return _call("edge_dot", edges, (shape, sum_dtype(edges.target.dtype)), plan)
+
+
+def _through_signed(edges: Edges, combiner: Combiner, plan: SortedPlan) -> Array:
+    """The kernel's integers are int32 and int64. The others are mapped to those, and back."""
+    dtype = edges.target.dtype
+    signed = np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
+    # Flipping the top bit puts unsigned values in the order of signed ones.
+    flips = combiner != ADD and dtype.itemsize == signed.itemsize
+    top = np.array(np.iinfo(signed).min * flips, signed)
+    wide = edges._replace(target=edges.target.astype(signed), source=edges.source.astype(signed))
+    result = propagate(wide._replace(source=wide.source ^ top), combiner=combiner, plan=plan) ^ top
+    if combiner != ADD and not flips:
+        result = combiner.step(result, lax.full_like(result, combiner.identity(dtype)))
+    return result.astype(dtype)
+
+
+def _call(kernel: str, edges: Edges, result: Any, plan: SortedPlan, **options: Any) -> Array:
+    source_rows, heads, _ = edges.any_source.shape
+    present = edges._replace(receivers=_sorted(edges.receivers, plan)).present()
+    return call(
+        kernel,
+        [*present.values()],
+        [result],
+        plan,
+        fields=[*map(Edges._fields.index, present)],
+        rows=plan.problem.rows,
+        source_rows=source_rows,
+        heads=heads,
+        chain=plan.chain,
+        **options,
+    )[0]
+
+
+def _sorted(receivers: Array, plan: SortedPlan) -> Array:
+    """No attribute depends on the features, so XLA merges the sorts of all a graph's calls."""
+    count = len(receivers)
+    return call(
+        "sort_edges",
+        [receivers],
+        [((count, 2), np.dtype(np.int32))],
+        plan,
+        shape=(count, 1),
+        tile=(plan.chunk, 1),
+        cores=plan.sort_cores,
+        rows=plan.problem.rows,
+    )[0]

@@ -1,0 +1,95 @@
+"""`segment_softmax`, on the scatter's kernels."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..common.combiners import ADD, MAX, Combiner
+from ..common.numerics import sum_dtype
+from ..core.derivatives import apply
+from ..core.dispatch import Implementation
+from ..primitives.scatter_add import GatherRows
+from .arguments import FLOATS
+from .messages import scatter_into
+from .segment_docs import documented
+from .segment_ids import Segments, segments_of
+
+
+@documented
+def segment_softmax(
+    logits: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int | None = None,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    implementation: Implementation = None,
+) -> Array:
+    """Computes a softmax over the entries that have each id, in each column.
+
+    Each segment's own maximum is subtracted. A dropped entry, and a segment of only -inf, give 0
+    and get no gradient. A NaN spoils only its own segment and column.
+
+    Args:
+      logits: An array of floats, whose leading axes are the entries.
+      {ids}
+      {options}
+
+    Returns:
+      An array like `logits`.
+
+    Examples:
+      >>> segment_softmax(jnp.array([1000.0, 1000.0, -1000.0]), jnp.array([0, 0, 1]), 2)
+      Array([0.5, 0.5, 1. ], dtype=float32)
+    """
+    hints = indices_are_sorted, unique_indices
+    ids, segments = segments_of("segment_softmax", segment_ids, num_segments, hints, implementation)
+    return _traced(segments.check.array("logits", logits), ids, segments)
+
+
+@partial(jax.jit, static_argnums=2, inline=True)
+def _traced(logits: Array, ids: Array, segments: Segments) -> Array:
+    segments.check.has_dtype("logits", logits, FLOATS)
+    segments.check_ids(ids)
+    segments.row_shape("logits", logits, ids)
+    return _softmax(logits.astype(sum_dtype(logits.dtype)), ids, segments).astype(logits.dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _softmax(logits: Array, ids: Array, segments: Segments) -> Array:
+    highest = _reduce(MAX, logits, ids, segments)
+    shifted = logits - _spread(jnp.where(highest == -np.inf, 0, highest), ids, segments)
+    powers = jnp.exp(shifted)
+    # The total is 0 only for a dropped entry, or in a segment of -inf.
+    totals = _spread(_reduce(ADD, powers, ids, segments), ids, segments)
+    return jnp.where(totals == 0, 0, powers / totals)
+
+
+@_softmax.defjvp
+def _softmax_jvp(
+    segments: Segments, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (logits, ids), (tangent, _) = primals, tangents
+    result = _softmax(logits, ids, segments)
+
+    def weighted(values: Array) -> Array:
+        """An entry that has no weight passes nothing on, not even a NaN."""
+        return jnp.where(result == 0, 0, result * jnp.where(result == 0, 0, values))
+
+    mean = _reduce(ADD, weighted(tangent), ids, segments)
+    return result, weighted(tangent - _spread(mean, ids, segments))
+
+
+def _reduce(combiner: Combiner, values: Array, ids: Array, segments: Segments) -> Array:
+    start = jnp.full((segments.number, *values.shape[ids.ndim :]), combiner.identity(values.dtype))
+    return scatter_into(start, ids, values, combiner, segments)
+
+
+def _spread(rows: Array, ids: Array, segments: Segments) -> Array:
+    """Each entry's row, or zeros if it is dropped."""
+    gather = GatherRows(segments.dispatch, ids.ndim, expects_sorted=segments.expects_sorted)
+    return apply(gather, rows, segments.indices(ids))[0]
