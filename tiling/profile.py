@@ -68,6 +68,8 @@ class Profile:
     """A GPU's, such as "9.0", if it is known. It decides which compiler takes the kernels."""
     block: Shape = ()
     """Memory is laid out in blocks of this shape, and the last axes are cut between them."""
+    held_vectors: int = 16
+    """On a TPU, the size of a value that stays in registers beside a few others like it."""
     scalar_bytes: int = 0
     """Fast memory for single values, where that is apart from the scratch."""
     channels_on_lanes: bool = False

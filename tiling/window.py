@@ -1,6 +1,6 @@
 """A pooling window along one axis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 from .profile import ceil_div
@@ -21,6 +21,11 @@ class Window:
     @property
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
+
+    @property
+    def extent(self) -> int:
+        """A bound on every position that a kernel computes along this axis."""
+        return max(self.inputs + self.padding + self.span, self.inputs_under(self.outputs))
 
     @property
     def overlap(self) -> int:
@@ -56,30 +61,46 @@ class Window:
         return self.outputs_over(inputs - slack)
 
     def trimmed(self) -> "Window":
-        """The same taps, by attributes that are at most a few times `inputs`.
+        """The same taps, by attributes that are at most a few times `inputs` for each output.
 
         Kernels can then loop over the taps and compute positions without overflow, whatever was
         asked for.
         """
-        n, size, stride, padding, dilation = (
-            self.inputs,
-            self.size,
-            self.stride,
-            self.padding,
-            self.dilation,
-        )
-        if self.outputs == 1:
+        n, outputs, stride, dilation = self.inputs, self.outputs, self.stride, self.dilation
+        if outputs == 1:
             return self._trimmed_single()
-        if dilation > n + (self.outputs - 1) * stride:
-            return self._trimmed_sparse()
-        if (excess := min(padding, stride) - n) > 0:
-            # Two windows, which both run past the end: only where the second starts matters.
-            stride, padding = stride - excess, padding - excess
-            size = n + padding
-        skipped = max(0, (padding - (self.outputs - 1) * stride) // dilation)
-        size = min(size, (n - 1 + padding) // dilation + 1) - skipped
-        padding -= skipped * dilation
-        return Window(n, self.outputs, size, stride, padding, dilation if size > 1 else 1)
+        if self.size == 1 and dilation > 1:
+            return replace(self, dilation=1).trimmed()
+        if dilation > n + (outputs - 1) * stride:
+            sparse = self._trimmed_sparse()
+            return sparse.trimmed() if sparse.size == 1 else sparse
+        if stride >= n + 2 * dilation:
+            return self._with_shorter_stride().trimmed()
+        skipped = max(0, (self.padding - (outputs - 1) * stride) // dilation)
+        size = min(self.size, (n - 1 + self.padding) // dilation + 1) - skipped
+        if size < 1:  # No tap ever lands.
+            return Window(n, outputs, 1, 1, outputs, 1)
+        padding = self.padding - skipped * dilation
+        return Window(n, outputs, size, stride, padding, dilation if size > 1 else 1)
+
+    def _with_shorter_stride(self) -> "Window":
+        """For a stride past the input, so that one window at most starts inside it, and one ends.
+
+        Those two ends stay where they are. The others move closer, by whole dilations.
+        """
+        n, dilation = self.inputs, self.dilation
+
+        def closer(position: int) -> int:
+            return min(position, n + (position - n) % dilation)
+
+        stride = closer(self.stride) + dilation
+
+        def moved(position: int) -> int:
+            strides, rest = divmod(position, self.stride)
+            return strides * stride + closer(rest)
+
+        first, last = moved(-self.padding), moved(self.span - 1 - self.padding)
+        return Window(n, self.outputs, (last - first) // dilation + 1, stride, -first, dilation)
 
     def _trimmed_single(self) -> "Window":
         n, dilation = self.inputs, self.dilation

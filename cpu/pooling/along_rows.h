@@ -35,14 +35,14 @@ class PoolAlongRows {
  private:
   struct Buffer {
     // Whole vectors are read and written, up to two past the last element that matters.
-    alignas(kVectorBytes) float values[kCapacity + 2 * N];
+    alignas(kVectorBytes) Wide<T> values[kCapacity + 2 * N];
     alignas(kVectorBytes) int32_t indices[kCapacity + 2 * N];
 
-    JAX_OPS_INLINE Winners get(int at) const {
+    JAX_OPS_INLINE Winners<T> get(int at) const {
       if constexpr (kWithArgmax) return {load<N>(values + at), load<N>(indices + at)};
       return {load<N>(values + at)};
     }
-    JAX_OPS_INLINE void put(int at, const Winners& winners) {
+    JAX_OPS_INLINE void put(int at, const Winners<T>& winners) {
       store<N>(values + at, winners.value);
       if constexpr (kWithArgmax) store<N>(indices + at, winners.index);
     }
@@ -82,25 +82,25 @@ class PoolAlongRows {
 
   template <int kVectors, bool kMayOverhang>
   JAX_OPS_INLINE void down_columns(const T* first, const InputRows& rows, int at) {
-    Winners best[kVectors];
+    Winners<T> best[kVectors];
     unroll<kVectors>([&](auto v) { best[v].index = splat<IntVec, int32_t>(rows.first_index); });
     rows.for_each([&](int64_t index) JAX_OPS_INLINE {
       const T* taps = first + index * channels_ + at;
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
         prefetch_stream(taps + v * N);
         best[v].meet_next(
-            kMayOverhang ? load_floats_before(arrays_.x_end, taps) : load_floats(taps + v * N),
+            kMayOverhang ? load_wide_before(arrays_.x_end, taps) : load_wide(taps + v * N),
             splat<IntVec, int32_t>(index));
       });
     });
     int to = rows_ * pitch_ + margin_ + at;
     unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
-      Winners& found = best[v];
+      Winners<T>& found = best[v];
       if constexpr (kWithArgmax) found.index += load<N>(column_of_ + at + v * N);
       if (!rows.planes) found = {};
       if constexpr (kMayOverhang) {
         auto is_inside = lane_numbers() < inside_ - at;
-        found = {is_inside ? found.value : kMinusInfinity, is_inside ? found.index : kNoIndex};
+        found = {is_inside ? found.value : kLowest<T>, is_inside ? found.index : kNoIndex};
       }
       columns_.put(to + v * N, found);
     });
@@ -114,12 +114,13 @@ class PoolAlongRows {
     IntVec lanes =
         int_lanes([&](int lane) { return lane / channels_ * stride + lane % channels_; });
     auto tap = [&](int at) JAX_OPS_INLINE {
-      return Winners::permuted(columns_.get(at), columns_.get(at + N), lanes);
+      return Winners<T>::permuted(columns_.get(at), columns_.get(at + N), lanes);
     };
     int slots = (rows_ - 1) * slots_ + outputs_.size();
     for (int slot = 0; slot < slots; slot += per_vector) {
-      Winners best = tap(slot * stride);
-      for (int j = 1; j < size; ++j) best.meet<kWithArgmax>(tap(slot * stride + j * dilation));
+      Winners<T> best = tap(slot * stride);
+      for (int j = 1; j < size; ++j)
+        best.template meet<kWithArgmax>(tap(slot * stride + j * dilation));
       pooled_.put(slot * channels_, best);
     }
   }
@@ -134,7 +135,7 @@ class PoolAlongRows {
     for (int row = 0; row < rows_; ++row) {
       int64_t to = offsets_[row];
       for_vectors<N>(length, [&, from = row * pitch](auto n, int i) JAX_OPS_INLINE {
-        store_floats<n>(arrays_.y + to + i, load<n>(pooled_.values + from + i));
+        store_wide<n>(arrays_.y + to + i, load<n>(pooled_.values + from + i));
         if (kWithArgmax)
           arrays_.template store_argmax<n>(to + i, load<n>(pooled_.indices + from + i));
       });

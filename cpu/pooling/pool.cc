@@ -28,12 +28,12 @@ int64_t first_index(const InputRows& rows, Taps taps) {
 template <class T>
 void scan_window(const PoolArrays<T>& arrays, const T* channel, const InputRows& rows, Taps taps,
                  int64_t offset) {
-  float best = kMinusInfinity;
+  Wide<T> best = kLowest<T>;
   int64_t best_index = first_index(rows, taps);
   rows.for_each([&](int64_t row) {
     for (int64_t j = 0; j < taps.count; ++j) {
       int64_t index = row + taps.first + j * arrays.width.dilation;
-      float tap = load_floats<1>(channel + index * arrays.channels)[0];
+      Wide<T> tap = load_wide<1>(channel + index * arrays.channels)[0];
       if (tap > best || tap != tap) best = tap, best_index = index;
     }
   });
@@ -57,7 +57,7 @@ template <class T, bool kWithArgmax, int kVectors>
 void pool_channels(const PoolArrays<T>& arrays, const T* example, const InputRows& rows, Taps taps,
                    int64_t offset, int64_t begin, int64_t end) {
   auto channel = [&](int v) { return v + 1 < kVectors ? begin + v * N : end - N; };
-  Winners best[kVectors];
+  Winners<T> best[kVectors];
   unroll<kVectors>(
       [&](auto v) { best[v].index = splat<IntVec, int32_t>(first_index(rows, taps)); });
   int64_t dilation = arrays.width.dilation, channels = arrays.channels;
@@ -65,13 +65,13 @@ void pool_channels(const PoolArrays<T>& arrays, const T* example, const InputRow
     for (int64_t j = 0, index = row + taps.first; j < taps.count; ++j, index += dilation) {
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
         prefetch_stream(example + index * channels + channel(v));
-        best[v].meet_next(load_floats(example + index * channels + channel(v)),
+        best[v].meet_next(load_wide(example + index * channels + channel(v)),
                           splat<IntVec, int32_t>(index));
       });
     }
   });
   unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
-    store_floats(arrays.y + offset + channel(v), best[v].value);
+    store_wide(arrays.y + offset + channel(v), best[v].value);
     if constexpr (kWithArgmax) arrays.template store_argmax<N>(offset + channel(v), best[v].index);
   });
 }
@@ -96,7 +96,7 @@ void pool_along_taps(const PoolArrays<T>& arrays, const Box& box) {
   constexpr int kSideBySide = 4;
   for_windows(arrays, box, [&](const T* example, const InputRows& rows, Taps taps, int64_t offset) {
     if (taps.count < N || !rows.planes) return scan_window(arrays, example, rows, taps, offset);
-    Winners best[kSideBySide];
+    Winners<T> best[kSideBySide];
     unroll<kSideBySide>(
         [&](auto v) { best[v].index = splat<IntVec, int32_t>(first_index(rows, taps)); });
     rows.for_each([&](int64_t row) JAX_OPS_INLINE {
@@ -104,14 +104,14 @@ void pool_along_taps(const PoolArrays<T>& arrays, const Box& box) {
       for (int64_t at = begin; at < last + N; at += kSideBySide * N) {
         unroll<kSideBySide>([&](auto v) JAX_OPS_INLINE {
           int32_t index = std::min(at + v * N, last);
-          best[v].meet_next(load_floats(example + index), lane_numbers() + index);
+          best[v].meet_next(load_wide(example + index), lane_numbers() + index);
         });
       }
     });
-    Winners all = best[0];
-    unroll<kSideBySide - 1>([&](auto v) { all.meet<kWithArgmax>(best[v + 1]); });
+    Winners<T> all = best[0];
+    unroll<kSideBySide - 1>([&](auto v) { all.template meet<kWithArgmax>(best[v + 1]); });
     for (int distance = N / 2; distance; distance /= 2) {
-      all.meet<kWithArgmax>(Winners::permuted(all, all, lane_numbers() + distance));
+      all.template meet<kWithArgmax>(Winners<T>::permuted(all, all, lane_numbers() + distance));
     }
     arrays.store_one(offset, all.value[0], kWithArgmax ? all.index[0] : kNoIndex);
   });
@@ -150,12 +150,13 @@ void pool(const Call& call) {
   require(y.size == tiling.shape.product() && argmax.size == y.size,
           "a result does not have the planned size");
   require(y.dtype == x.dtype, "the buffers differ in dtype");
-  bool narrow = argmax.dtype == kDType<int32_t>, wide = argmax.dtype == kDType<int64_t>;
+  bool narrow = with_argmax && argmax.dtype == kDType<int32_t>, wide = argmax.dtype == kDType<int64_t>;
   require(!with_argmax || wide || (narrow && pooling.volume() <= INT32_MAX),
           "argmax's dtype can't number the volume");
 
   for (const Array& result : call.results) prefer_huge_pages(result);
-  Floats::dispatch(x.dtype, [&]<class T>(T) {
+  using Pooled = Floats::With<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t>;
+  Pooled::dispatch(x.dtype, [&]<class T>(T) {
     PoolArrays<T> arrays{pooling,
                          x.as<T>(),
                          x.as<T>() + x.size,

@@ -2,6 +2,7 @@
 // every output whose window overlaps it, so no element has two writers.
 #include <limits>
 
+#include "pooling/examples.h"
 #include "pooling/windows.h"
 #include "runtime/memory.h"
 #include "simd/floats.h"
@@ -12,9 +13,10 @@ namespace {
 // A box of one example's inputs with consecutive flat indices, and the planes, rows and columns of
 // the outputs whose windows overlap it.
 struct Slab {
-  int64_t example;
   Range indices, channels;
   Range planes, rows, columns;
+  int64_t example = 0;
+  Examples::Pair offsets = {};  // Where each operand holds that example.
 
   int64_t size() const { return indices.size() * channels.size(); }
 };
@@ -22,8 +24,9 @@ struct Slab {
 template <class T, class Index>
 class PoolGrad : Pooling {
  public:
-  PoolGrad(const Pooling& pooling, const Call& call)
+  PoolGrad(const Pooling& pooling, const Examples& examples, const Call& call)
       : Pooling(pooling),
+        examples_(examples),
         grad_(call.operands[0].as<T>()),
         argmax_(call.operands[1].as<Index>()),
         out_(call.results[0].as<T>()) {
@@ -44,13 +47,16 @@ class PoolGrad : Pooling {
     Range examples = along(box, kBatch), depths = along(box, kDepth), heights = along(box, kHeight);
     for (int64_t d = depths.begin; d < depths.end; d += planes) {
       for (int64_t h = heights.begin; h < heights.end; h += rows) {
-        Slab slab{examples.begin,
-                  {flat_index(d, h, w), flat_index(d, h, w) + planes * rows * columns},
+        Slab slab{{flat_index(d, h, w), flat_index(d, h, w) + planes * rows * columns},
                   along(box, kChannel),
                   depth.outputs_over(d, planes),
                   height.outputs_over(h, rows),
                   width.outputs_over(w, columns)};
-        for (; slab.example < examples.end; ++slab.example) fill_slab(slab, sums);
+        for (slab.example = examples.begin; slab.example < examples.end; ++slab.example) {
+          auto own = examples_[slab.example];
+          slab.offsets = {output_offset(own.values, 0, 0, 0), output_offset(own.argmax, 0, 0, 0)};
+          fill_slab(slab, sums);
+        }
       }
     }
   }
@@ -80,7 +86,7 @@ class PoolGrad : Pooling {
     if (run == height.outputs * width.outputs && planes > 0) run *= std::exchange(planes, 1);
     for (int64_t d = slab.planes.begin; d < slab.planes.begin + planes; ++d) {
       for (int64_t h = slab.rows.begin; h < slab.rows.begin + rows; ++h) {
-        int64_t begin = output_offset(slab.example, d, h, slab.columns.begin);
+        int64_t begin = output_offset(0, d, h, slab.columns.begin);
         add_run(slab, {begin, begin + run * channels}, sums);
       }
     }
@@ -115,12 +121,13 @@ class PoolGrad : Pooling {
     uint32_t spread = std::bit_floor<uint32_t>(std::min<int64_t>(count, slab.size())) - 1;
     alignas(kVectorBytes) uint32_t targets[kBlock];
     alignas(kVectorBytes) float values[kBlock];
+    const T* grad = grad_ + slab.offsets.values + at;
+    const Index* argmax = argmax_ + slab.offsets.argmax + at;
     for_vectors<kFloatLanes>(count, [&](auto n, int i) JAX_OPS_INLINE {
-      prefetch_stream(grad_ + at + i);
-      prefetch_stream(argmax_ + at + i);
-      store<n>(values + i, load_floats<n>(grad_ + at + i));
+      prefetch_stream(grad + i);
+      prefetch_stream(argmax + i);
+      store<n>(values + i, load_floats<n>(grad + i));
     });
-    const Index* argmax = argmax_ + at;
     for (int i = 0; i < count; ++i) {
       Unsigned offset = argmax[i] - first;
       uint32_t target = static_cast<uint32_t>(offset) * length + channel_of_[i];
@@ -132,6 +139,7 @@ class PoolGrad : Pooling {
     for (int i = 0; i < count; ++i) sums[targets[i]] += values[i];
   }
 
+  const Examples& examples_;
   const T* grad_;
   const Index* argmax_;
   T* out_;
@@ -146,7 +154,10 @@ void pool_grad(const Call& call) {
   Tiling tiling(call);
   Pooling pooling(call, tiling);
   require(tiling.shape == pooling.input_shape(), "the plan does not tile the result");
-  require(grad.size == pooling.output_shape().product() && argmax.size == grad.size,
+  Examples examples(call, pooling.batch);
+  int64_t pooled = pooling.output_shape().product() / pooling.batch;
+  require(grad.size == examples.count().values * pooled &&
+              argmax.size == examples.count().argmax * pooled,
           "an operand does not have the planned size");
   require(out.size == tiling.shape.product(), "the result does not have the planned size");
   require(out.dtype == grad.dtype, "the buffers differ in dtype");
@@ -158,7 +169,7 @@ void pool_grad(const Call& call) {
   Scratch<float> sums(workers.count(), largest_slab);
   Floats::dispatch(grad.dtype, [&]<class T>(T) {
     Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
-      PoolGrad<T, Index> kernel(pooling, call);
+      PoolGrad<T, Index> kernel(pooling, examples, call);
       workers.run(tiling.tiles(), [&](int64_t tile, int64_t worker) {
         kernel.fill_tile(tiling.box(tile), sums[worker]);
       });

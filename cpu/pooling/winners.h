@@ -1,25 +1,28 @@
 // The running maximum of a vector of windows, and the arrays that a forward pass works on.
 #pragma once
 
-#include <limits>
-
 #include "pooling/windows.h"
-#include "simd/floats.h"
+#include "simd/order.h"
+#include "simd/widening.h"
 
 namespace jax_ops {
 
-constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+template <class T>
+constexpr Wide<T> kLowest = lowest<std::conditional_t<std::is_integral_v<T>, T, float>>();
 constexpr int32_t kNoIndex = -1;
 
 // In each lane, the maximum so far and its flat index. If nothing reads `index`, the compiler
 // removes the code that updates it.
+template <class T>
 struct Winners {
-  FloatVec value = splat<FloatVec>(kMinusInfinity);
+  using Values = Vec<Wide<T>>;
+
+  Values value = splat<Values>(kLowest<T>);
   IntVec index = splat<IntVec>(kNoIndex);
 
   // Takes in one more tap. Taps must come in order of flat index, and `index` must start as that of
-  // the first tap, so that a window of -inf gives its first tap.
-  JAX_OPS_INLINE void meet_next(FloatVec tap, IntVec tap_index) {
+  // the first tap, so that a window of the lowest value gives its first tap.
+  JAX_OPS_INLINE void meet_next(Values tap, IntVec tap_index) {
     auto wins = (tap > value) | (tap != tap);
     value = wins ? tap : value;
     index = wins ? tap_index : index;
@@ -38,9 +41,12 @@ struct Winners {
                                                    : index;
       IntVec if_other_is_nan = value != value ? last(index, other.index) : other.index;
       index = other.value != other.value ? if_other_is_nan : among_numbers;
+      // The value follows the index, since -0 ties with +0.
+      value = index == other.index ? other.value : value;
+    } else {
+      auto wins = (other.value > value) | (other.value != other.value);
+      value = wins ? other.value : value;
     }
-    auto wins = (other.value > value) | (other.value != other.value);
-    value = wins ? other.value : value;
   }
 
   JAX_OPS_INLINE static Winners permuted(const Winners& low, const Winners& high, IntVec lanes) {
@@ -81,8 +87,8 @@ struct PoolArrays : Pooling {
     for (int lane = 0; lane < N; ++lane) argmax64[at + lane] = indices[lane];
   }
 
-  void store_one(int64_t at, float value, int64_t index) const {
-    store_floats<1>(y + at, Vec<float, 1>{value});
+  void store_one(int64_t at, Wide<T> value, int64_t index) const {
+    store_wide<1>(y + at, Vec<Wide<T>, 1>{value});
     if (argmax32) argmax32[at] = index;
     if (argmax64) argmax64[at] = index;
   }

@@ -1,5 +1,6 @@
 // Max unpooling and its gradient. A tile owns a range of flat indices of the unpooled array. It
 // reads the whole argmax of its examples in order, so of equal indices the last one wins.
+#include "pooling/examples.h"
 #include "runtime/call.h"
 #include "runtime/memory.h"
 #include "runtime/tiling.h"
@@ -59,35 +60,43 @@ void read_for_last_writers(const Part part, const T* grad, const Index* argmax, 
 // The plan tiles the unpooled array, as (example, flat index, channel).
 struct Unpooling {
   Tiling tiling;
+  Examples examples;
   int64_t volume, channels, writers;
+  int64_t values_size, result_size;  // Of one example.
 
-  Unpooling(const Call& call, bool backward) : tiling(call) {
+  Unpooling(const Call& call, bool backward) : tiling(call), examples(call, tiling.shape[0]) {
     require(call.operands.size() == 2 && call.results.size() == 1, "wrong number of buffers");
     require(tiling.rank() == 3 && tiling.grid[2] == 1, "a tile must have all the channels");
     volume = tiling.shape[1], channels = tiling.shape[2], writers = call.integer("writers");
+    int64_t pooled = checked_product(writers, channels),
+            unpooled = checked_product(volume, channels);
+    values_size = backward ? unpooled : pooled, result_size = backward ? pooled : unpooled;
     const Array &values = call.operands[0], &argmax = call.operands[1], &out = call.results[0];
-    require((backward ? values : out).size == tiling.shape.product() &&
-                (backward ? out : values).size == argmax.size &&
-                argmax.size == checked_product(tiling.shape[0] * channels, writers),
+    require(values.size == checked_product(examples.count().values, values_size) &&
+                argmax.size == checked_product(examples.count().argmax, pooled) &&
+                out.size == checked_product(tiling.shape[0], result_size),
             "a buffer does not have the planned size");
     require(values.dtype == out.dtype, "the buffers differ in dtype");
     prefer_huge_pages(out);
   }
 
-  // Calls visit(T{}, part, its argmax, its offset when pooled, and when unpooled, the worker).
+  // Calls visit(part, its example's values, argmax and result, the worker). Values are only moved,
+  // so they are taken as unsigned integers of their size.
   template <class Visit>
   void for_parts(const Call& call, const Workers& workers, Visit visit) const {
-    const Array& argmax = call.operands[1];
-    Floats::dispatch(call.results[0].dtype, [&]<class T>(T) {
+    const Array &values = call.operands[0], &argmax = call.operands[1], &out = call.results[0];
+    DType bits{DType::kUnsigned, out.dtype.bytes};
+    Types<uint32_t, uint16_t, uint8_t, uint64_t>::dispatch(bits, [&]<class T>(T) {
       Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
         workers.run(tiling.tiles(), [&](int64_t tile, int64_t worker) {
           Box box = tiling.box(tile);
           Part part{writers, channels, uint64_t(volume), uint64_t(box.origin[1]),
                     uint64_t(box.extent[1])};
           for (auto [example, end] = along(box, 0); example < end; ++example) {
-            int64_t pooled = example * writers * channels;
-            visit(T{}, part, argmax.as<Index>() + pooled, pooled,
-                  (example * volume + box.origin[1]) * channels, worker);
+            auto own = examples[example];
+            visit(part, values.as<T>() + own.values * values_size,
+                  argmax.as<Index>() + own.argmax * writers * channels,
+                  out.as<T>() + example * result_size, worker);
           }
         });
       });
@@ -98,9 +107,8 @@ struct Unpooling {
 }  // namespace
 
 void unpool(const Call& call) {
-  auto write = [&]<class T>(T, Part part, auto* argmax, int64_t pooled, int64_t unpooled, int64_t) {
-    write_in_order(part, call.operands[0].as<T>() + pooled, argmax,
-                   call.results[0].as<T>() + unpooled);
+  auto write = [](Part part, auto* y, auto* argmax, auto* out, int64_t) {
+    write_in_order(part, y, argmax, out + part.first * part.channels);
   };
   Unpooling(call, /*backward=*/false).for_parts(call, Workers(call), write);
 }
@@ -110,10 +118,8 @@ void unpool_grad(const Call& call) {
   Workers workers(call);
   Scratch<uint8_t> claimed(workers.count(),
                            ceil_div(unpooling.tiling.tile[1] * unpooling.channels, 8));
-  auto read = [&]<class T>(T, Part part, auto* argmax, int64_t pooled, int64_t unpooled,
-                           int64_t worker) {
-    read_for_last_writers(part, call.operands[0].as<T>() + unpooled, argmax,
-                          call.results[0].as<T>() + pooled, claimed[worker]);
+  auto read = [&](Part part, auto* grad, auto* argmax, auto* out, int64_t worker) {
+    read_for_last_writers(part, grad + part.first * part.channels, argmax, out, claimed[worker]);
   };
   unpooling.for_parts(call, workers, read);
 }

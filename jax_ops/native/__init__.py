@@ -16,13 +16,19 @@ def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     return None if library.load() else library.MISSING
 
 
+def _unsupported_pool(plan: Plan, arrays: Sequence[Any]) -> str | None:
+    if arrays[0].dtype in (np.int64, np.uint64):
+        return f"the native pooling kernel has no {arrays[0].dtype}"
+    return _unsupported(plan, arrays)
+
+
 BACKEND = Backend(
     "native",
     {
         "threshold": Entry(elementwise.threshold, _unsupported),
         "sum_squares": Entry(reduction.sum_squares, _unsupported),
         "norm_grad": Entry(reduction.norm_grad, _unsupported),
-        "pool": Entry(pooling.pool, _unsupported),
+        "pool": Entry(pooling.pool, _unsupported_pool),
         "pool_grad": Entry(pooling.pool_grad, _unsupported),
         "unpool": Entry(unpooling.unpool, _unsupported),
         "unpool_grad": Entry(unpooling.unpool_grad, _unsupported),

@@ -1,10 +1,11 @@
 """Calls `cpu/pooling/`."""
 
 from dataclasses import astuple
+from math import prod
 from typing import Any
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ..tiling.problems.pooling import PoolPlan
 from ..tiling.window import Window
@@ -27,8 +28,17 @@ def pool(
 def pool_grad(
     grad: Array, argmax: Array, *, windows: tuple[Window, ...], channels_last: bool, plan: PoolPlan
 ) -> Array:
-    result = (plan.result_shape(grad.shape, channels_last), grad.dtype)
-    return call("pool_grad", [grad, argmax], [result], plan, **_attributes(plan))[0]
+    shape = plan.result_shape(lax.broadcast_shapes(grad.shape, argmax.shape), channels_last)
+    attributes = _attributes(plan) | batches(grad.ndim - 3 - channels_last, grad, argmax)
+    return call("pool_grad", [grad, argmax], [(shape, grad.dtype)], plan, **attributes)[0]
+
+
+def batches(rank: int, values: Array, argmax: Array) -> dict[str, Any]:
+    """The operands' batch axes, as few as say which examples share what."""
+    shapes = values.shape[:rank], argmax.shape[:rank]
+    if shapes[0] == shapes[1]:
+        shapes = ((prod(shapes[0]),),) * 2
+    return dict(zip(("values_batch", "argmax_batch"), shapes, strict=True))
 
 
 def _attributes(plan: PoolPlan) -> dict[str, Any]:

@@ -1,15 +1,24 @@
 """Calls `cpu/unpooling/`."""
 
+from functools import partial
+from typing import Any
+
 from jax import Array
 
 from ..tiling.problems.unpooling import UnpoolPlan
+from ..tiling.profile import Shape
 from .library import call
+from .pooling import batches
 
 
-def unpool(y: Array, argmax: Array, *, shape: tuple[int, ...], plan: UnpoolPlan) -> Array:
-    return call("unpool", [y, argmax], [(shape, y.dtype)], plan, writers=plan.problem.writers)[0]
+def _call(
+    kernel: str, values: Array, argmax: Array, *, batch: Shape, shape: Shape, plan: UnpoolPlan
+) -> Array:
+    attributes: dict[str, Any] = {
+        "writers": plan.problem.writers,
+        **batches(len(batch), values, argmax),
+    }
+    return call(kernel, [values, argmax], [(shape, values.dtype)], plan, **attributes)[0]
 
 
-def unpool_grad(grad: Array, argmax: Array, *, plan: UnpoolPlan) -> Array:
-    result = (argmax.shape, grad.dtype)
-    return call("unpool_grad", [grad, argmax], [result], plan, writers=plan.problem.writers)[0]
+unpool, unpool_grad = partial(_call, "unpool"), partial(_call, "unpool_grad")

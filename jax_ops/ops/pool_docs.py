@@ -12,21 +12,23 @@ _FLAT_INDEX = {1: "w", 2: "h * W + w", 3: "(d * H + h) * W + w"}
 
 _RULES = """\
 The first maximum wins a tie, and padding never wins. A NaN beats every number, and the last NaN
-wins. Only the winner gets a gradient. A dilated window with no tap inside the input gives -inf.
+wins. Only the winner gets a gradient. A window with no tap inside the input gives the lowest value.
 
-An axis of length `n` gives `(n + 2 * padding - dilation * (kernel_size - 1) - 1) / stride + 1`
-outputs. That is rounded down, or up with `ceil_mode`, and must be at least 1."""
+An axis of length `n` gives `(n + low + high - dilation * (kernel_size - 1) - 1) / stride + 1`
+outputs, where `low` and `high` are its padding.
+That is rounded down, or up with `ceil_mode`, and must be at least 1."""
 
 _INPUT = """\
-  x: A float array in `data_format`, with or without the batch axis N. Batch and channels may be
-    empty, but spatial axes may not."""
+  x: An array of floats, integers or bools in `data_format`. N stands for any number of batch axes,
+    or none. Batch and channels may be empty, but spatial axes may not."""
 
 _WINDOW = """\
   kernel_size: How many inputs (taps) a window reads along an axis. This and the next three
     arguments are static integers, or sequences with one entry or one for each spatial axis.
   stride: The step between windows. None or an empty sequence means `kernel_size`.
-  padding: The padding at both ends of an axis, from 0 to `kernel_size // 2`. Without `ceil_mode`,
-    it may also be "VALID" (none) or "SAME" (enough for `ceil(n / stride)` outputs from `n` inputs).
+  padding: For an axis, one number for both ends, from 0 to `kernel_size // 2`; or a `(low, high)`
+    pair of any size from 0, as in `[(0, 1)]`. Without `ceil_mode`, it may also be "VALID" (none) or
+    "SAME" (enough for `ceil(n / stride)` outputs from `n` inputs), in either letter case.
   dilation: The step between the taps of a window.
   ceil_mode: Whether to keep a last window that overhangs the padded input. It is kept only if it
     starts before the input ends."""
@@ -71,7 +73,7 @@ Pass the window arguments that the pool was given. An index outside the input is
 the input but outside its own window may be added or dropped.
 
 Args:
-  x: The pool's input: a float array in `data_format`, with or without the batch axis N. Only its
+  x: The pool's input: a float array in `data_format`, with any number of batch axes. Only its
     shape and dtype are read.
   grad: The gradient of the pool's result, with that result's shape and the dtype of `x`.
   argmax: Integers with the shape of `grad`: the flat indices `{{flat_index}}` that
@@ -85,19 +87,21 @@ Returns:
 
 UNPOOL = f"""\
 Of equal indices the last wins, and only the winner gets a gradient. An index outside the output is
-dropped. `kernel_size`, `stride` and `padding` only set the default `output_size`.
+dropped. `kernel_size`, `stride` and `padding` only set the default `output_size`. An eager call
+warns if that default is too small for an index.
 
 Args:
-  y: A float array in `data_format`, with or without the batch axis N. No spatial axis may be empty.
+  y: An array of floats, integers or bools in `data_format`, with any number of batch axes. No
+    spatial axis may be empty.
   argmax: Integers with the shape of `y`: flat indices `{{flat_index}}` in the output, as
     `max_pool{{rank}}d_with_argmax` returns them.
   kernel_size: The pool's window size. This and the next three arguments are static. Each is an
     integer, or a sequence with one entry or one for each spatial axis.
   stride: The pool's stride. None or an empty sequence means `kernel_size`.
-  padding: The pool's padding: from 0 to `kernel_size // 2`, or "VALID" or "SAME".
-  output_size: The result's spatial shape. By default an axis of length `n` becomes
-    `(n - 1) * stride - 2 * padding + kernel_size`. Pass the spatial shape of the pool's input if
-    the pool left some of it out, or used `ceil_mode`, dilation or "SAME".
+  padding: The pool's padding: numbers, `(low, high)` pairs, "VALID" or "SAME".
+  output_size: The result's shape, whole or only its spatial axes. Pass that of the pool's input.
+    The default, `(n - 1) * stride - low - high + kernel_size` for an axis of length `n`, is wrong
+    if the pool left some of its input out, or used `ceil_mode`, dilation or "SAME".
 {_DATA_FORMAT}
 {_IMPLEMENTATION}
 

@@ -11,9 +11,9 @@ from jax.typing import ArrayLike, DTypeLike
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.pooling import MaxPool, MaxPoolGrad, narrowest_index
-from .arguments import INTEGERS
+from .arguments import FLOATS, INTEGERS
 from .pool_docs import POOL, POOL_GRAD, POOL_WITH_ARGMAX, documented
-from .pool_shapes import Pooling, Sizes, parse_pooling
+from .pool_shapes import ORDERED, Padding, Pooling, Sizes, parse_pooling
 
 _INDEX_DTYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
@@ -23,7 +23,7 @@ def max_pool3d(
     x: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -48,7 +48,7 @@ def max_pool3d_with_argmax(
     x: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -79,7 +79,7 @@ def max_pool3d_grad_with_argmax(
     argmax: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -139,10 +139,11 @@ def pool_grad(
 def _traced_pool(
     x: Array, pooling: Pooling, index_dtype: np.dtype | None, dispatch: DispatchOptions
 ) -> list[Array]:
+    pooling.check_input("x", x, ORDERED)
     check, windows = pooling.check, pooling.windows(x)
     if index_dtype is not None and index_dtype < narrowest_index(check.operator, pooling.volume(x)):
         raise ValueError(check.error("index_dtype", f"int64 for x of shape {x.shape}", index_dtype))
-    kernel = MaxPool(dispatch, windows, pooling.channels_last, index_dtype)
+    kernel = MaxPool(dispatch, pooling.channels_last, windows, index_dtype)
     return [pooling.from_3d(result) for result in apply(kernel, pooling.to_3d(x))]
 
 
@@ -150,6 +151,7 @@ def _traced_pool(
 def _traced_pool_grad(
     x: Array, grad: Array, argmax: Array, pooling: Pooling, dispatch: DispatchOptions
 ) -> Array:
+    pooling.check_input("x", x, FLOATS)
     check, windows = pooling.check, pooling.windows(x)
     x, grad = check.one_dtype(("x", "grad"), x, grad)
     check.has_dtype("argmax", argmax, INTEGERS)
@@ -161,7 +163,7 @@ def _traced_pool_grad(
         if argmax.dtype.itemsize == 8
         else narrowest_index(check.operator, pooling.volume(x))
     )
-    kernel = MaxPoolGrad(dispatch, windows, pooling.channels_last)
+    kernel = MaxPoolGrad(dispatch, pooling.channels_last, windows)
     return pooling.from_3d(
         apply(kernel, pooling.to_3d(grad), pooling.to_3d(argmax.astype(wide)))[0]
     )

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from ..core.dispatch import Implementation
 from .pool_docs import POOL, POOL_GRAD, POOL_WITH_ARGMAX, documented
-from .pool_shapes import Sizes, parse_pooling
+from .pool_shapes import Padding, Sizes, parse_pooling
 from .pooling import pool, pool_grad, pool_with_argmax
 
 
@@ -15,7 +15,7 @@ def max_pool2d(
     x: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -40,7 +40,7 @@ def max_pool2d_with_argmax(
     x: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -68,7 +68,7 @@ def max_pool2d_grad_with_argmax(
     argmax: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -95,7 +95,7 @@ def max_pool1d(
     x: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -119,7 +119,7 @@ def max_pool1d_with_argmax(
     x: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
@@ -147,7 +147,7 @@ def max_pool1d_grad_with_argmax(
     argmax: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,

@@ -1,9 +1,11 @@
 """Max unpooling in one, two and three dimensions."""
 
+import warnings
 from functools import partial
 from math import prod
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,9 +14,9 @@ from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.pooling import narrowest_index
 from ..primitives.unpooling import Unpool
-from .arguments import INTEGERS, surely_less
+from .arguments import INTEGERS, surely_differ, surely_less
 from .pool_docs import UNPOOL, documented
-from .pool_shapes import Pooling, Sizes, parse_pooling
+from .pool_shapes import ORDERED, Padding, Pooling, Sizes, parse_pooling
 
 
 @documented(UNPOOL, rank=3)
@@ -23,7 +25,7 @@ def max_unpool3d(
     argmax: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     output_size: Sizes | None = None,
     *,
     data_format: str = "NCDHW",
@@ -33,7 +35,7 @@ def max_unpool3d(
 
     Examples:
       >>> y, argmax = max_pool3d_with_argmax(jnp.arange(8.0).reshape(1, 2, 2, 2), 2)
-      >>> max_unpool3d(y, argmax, 2).ravel()
+      >>> max_unpool3d(y, argmax, 2, output_size=(2, 2, 2)).ravel()
       Array([0., 0., 0., 0., 0., 0., 0., 7.], dtype=float32)
     """
     pooling = parse_pooling("max_unpool3d", 3, data_format, kernel_size, stride, padding)
@@ -46,7 +48,7 @@ def max_unpool2d(
     argmax: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     output_size: Sizes | None = None,
     *,
     data_format: str = "NCHW",
@@ -55,7 +57,7 @@ def max_unpool2d(
     """Writes pooled maxima back into an image of zeros: a partial inverse of max pooling.
 
     Examples:
-      >>> max_unpool2d(jnp.array([[[9.0]]]), jnp.array([[[2]]]), 2)
+      >>> max_unpool2d(jnp.array([[[9.0]]]), jnp.array([[[2]]]), 2, output_size=(2, 2))
       Array([[[0., 0.],
               [9., 0.]]], dtype=float32)
     """
@@ -69,7 +71,7 @@ def max_unpool1d(
     argmax: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes | str = 0,
+    padding: Padding = 0,
     output_size: Sizes | None = None,
     *,
     data_format: str = "NCW",
@@ -93,13 +95,29 @@ def _unpool(
     implementation: Implementation,
 ) -> Array:
     check = pooling.check
-    return _traced_unpool(
-        check.array("y", y),
-        check.indices("argmax", argmax),
+    y, argmax = check.array("y", y), check.indices("argmax", argmax)
+    result = _traced_unpool(
+        y,
+        argmax,
         pooling,
         None if output_size is None else check.integers("output_size", output_size),
         dispatch_options(check.operator, implementation),
     )
+    if output_size is None and not isinstance(argmax, jax.core.Tracer) and result.size:
+        _warn_if_too_small(pooling, result, argmax)
+    return result
+
+
+def _warn_if_too_small(pooling: Pooling, result: Array, argmax: ArrayLike) -> None:
+    """An index past the end shows that the pool's input was larger than the default output."""
+    largest = jnp.max(argmax)
+    if not isinstance(largest, jax.core.Tracer) and int(largest) >= pooling.volume(result):
+        warnings.warn(
+            f"{pooling.check.operator}: argmax holds {largest}, which lies outside the default"
+            f" output_size {result.shape[pooling.space(result)]}, so values are lost and others may"
+            " be misplaced; pass the shape of the pool's input as output_size",
+            stacklevel=4,
+        )
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
@@ -111,7 +129,7 @@ def _traced_unpool(
     dispatch: DispatchOptions,
 ) -> Array:
     check = pooling.check
-    pooling.check_input("y", y)
+    pooling.check_input("y", y, ORDERED)
     check.has_dtype("argmax", argmax, INTEGERS)
     check.has_shape("argmax", argmax, y.shape, "as y is")
     sizes = _output_size(pooling, y, output_size)
@@ -123,14 +141,21 @@ def _traced_unpool(
         argmax = jax.sharding.reshard(argmax, sharding)  # The result is sharded as y is.
     dtype = narrowest_index(check.operator, jax.core.max_dim(pooling.volume(y), prod(sizes)))
     argmax = argmax.astype(np.int64 if argmax.dtype.itemsize == 8 else dtype)
-    return apply(Unpool(dispatch, sizes, pooling.channels_last), y, argmax)[0]
+    return apply(Unpool(dispatch, pooling.channels_last, sizes), y, argmax)[0]
 
 
 def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> tuple[int, ...]:
     check, padding = pooling.check, pooling.padding
     if given is not None:
+        space = given[pooling.space(y)]
+        if len(given) == y.ndim and not any(
+            map(surely_differ, given, pooling.with_space(y, space))
+        ):
+            given = space
         if len(given) not in (1, pooling.rank):
-            raise ValueError(check.error("output_size", f"the {pooling.rank} spatial sizes", given))
+            wanted = f"the {pooling.rank} spatial sizes, or a whole shape"
+            wanted += f" with the batch and channels of y, {y.shape}"
+            raise ValueError(check.error("output_size", wanted, given))
         sizes = given * (pooling.rank // len(given))
     elif isinstance(padding, str):
         raise ValueError(check.error("output_size", "given when padding is 'SAME'", None))
@@ -138,7 +163,7 @@ def _output_size(pooling: Pooling, y: Array, given: tuple[int, ...] | None) -> t
         attributes = zip(
             y.shape[pooling.space(y)], pooling.stride, padding, pooling.kernel_size, strict=True
         )
-        sizes = tuple((n - 1) * stride - 2 * pad + size for n, stride, pad, size in attributes)
+        sizes = tuple((n - 1) * stride - sum(pads) + size for n, stride, pads, size in attributes)
     if any(surely_less(size, 1) for size in sizes):
         raise ValueError(check.error("output_size", "at least 1", sizes))
     return sizes

@@ -6,36 +6,40 @@ from math import prod
 import jax
 import numpy as np
 
-from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
+from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
-from ..core.signature import Result, Signature
+from ..core.signature import Signature
 from ..tiling.problems.pooling import PoolProblem
+from ..tiling.profile import Shape
 from ..tiling.window import Window
+from .spatial import Spatial, summed_to
 
 
 @dataclass(frozen=True)
-class _Pooling(Kernel):
-    """Takes arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
-
+class _Pooling(Spatial):
     windows: tuple[Window, ...]
-    channels_last: bool
 
-    def _signature(self, types: Types, extent: str, dtypes: list[np.dtype]) -> Signature:
-        """For results like the first operand, but with the windows' `extent` in D, H and W."""
-        shape, first = types[0].shape, types[0].ndim - 3 - self.channels_last
-        labels = (*range(first), None, None, None, *(["channel"] if self.channels_last else []))
-        shape = (*shape[:first], *(getattr(w, extent) for w in self.windows), *shape[first + 3 :])
-        return Signature([labels] * len(types), [Result(shape, dtype, labels) for dtype in dtypes])
+    @property
+    def rank(self) -> int:
+        return len(self.windows)
+
+    @property
+    def _inputs(self) -> Shape:
+        return tuple(window.inputs for window in self.windows)
+
+    @property
+    def _outputs(self) -> Shape:
+        return tuple(window.outputs for window in self.windows)
 
     def _problem(self, types: Types, index_dtype: np.dtype | None, backward: bool) -> PoolProblem:
-        shape = types[0].shape
         return PoolProblem(
-            batch=prod(shape[: -3 - self.channels_last]),
+            batch=prod(self._batch(types)),
             windows=self.windows,
-            channels=shape[-1] if self.channels_last else 1,
+            channels=types[0].shape[-1] if self.channels_last else 1,
             itemsize=types[0].dtype.itemsize,
             index_itemsize=0 if index_dtype is None else index_dtype.itemsize,
             backward=backward,
+            shares_operand=types[0].shape != types[-1].shape,
         )
 
     @property
@@ -58,7 +62,7 @@ class MaxPool(_Pooling):
 
     def signature(self, types: Types) -> Signature:
         dtypes = [dtype for dtype in (types[0].dtype, self.index_dtype) if dtype is not None]
-        return self._signature(types, "outputs", dtypes)
+        return self._signature(types, self._outputs, dtypes)
 
     def problem(self, types: Types) -> PoolProblem:
         return self._problem(types, self.index_dtype, backward=False)
@@ -70,14 +74,14 @@ class MaxPool(_Pooling):
         if self.index_dtype is not None:
             results = self.bind(*operands)
             return results, results[1:]
-        index_dtype = narrowest_index(self.name, prod(window.inputs for window in self.windows))
-        y, argmax = MaxPool(self.dispatch, self.windows, self.channels_last, index_dtype).bind(
+        index_dtype = narrowest_index(self.name, prod(self._inputs))
+        y, argmax = MaxPool(self.dispatch, self.channels_last, self.windows, index_dtype).bind(
             *operands
         )
         return [y], [argmax]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        return MaxPoolGrad(self.dispatch, self.windows, self.channels_last).bind(
+        return MaxPoolGrad(self.dispatch, self.channels_last, self.windows).bind(
             cotangents[0], *residuals
         )
 
@@ -92,7 +96,7 @@ class MaxPoolGrad(_Pooling):
     linear_in = (0,)
 
     def signature(self, types: Types) -> Signature:
-        return self._signature(types, "inputs", [types[0].dtype])
+        return self._signature(types, self._inputs, [types[0].dtype])
 
     def problem(self, types: Types) -> PoolProblem:
         return self._problem(types, types[1].dtype, backward=True)
@@ -101,8 +105,8 @@ class MaxPoolGrad(_Pooling):
         return [run(*operands, **self._geometry)]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gather = TakeAtArgmax(self.dispatch, self.windows, self.channels_last)
-        return [*gather.bind(*cotangents, *residuals), None]
+        gather = TakeAtArgmax(self.dispatch, self.channels_last, self.windows)
+        return [summed_to(types[0], *gather.bind(*cotangents, *residuals)), None]
 
 
 @register
@@ -114,7 +118,7 @@ class TakeAtArgmax(_Pooling):
     linear_in = (0,)
 
     def signature(self, types: Types) -> Signature:
-        return self._signature(types, "outputs", [types[0].dtype])
+        return self._signature(types, self._outputs, [types[0].dtype])
 
     def problem(self, types: Types) -> None:
         return None
@@ -123,8 +127,8 @@ class TakeAtArgmax(_Pooling):
         return [run(*operands, channels_last=self.channels_last)]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gradient = MaxPoolGrad(self.dispatch, self.windows, self.channels_last)
-        return [*gradient.bind(*cotangents, *residuals), None]
+        gradient = MaxPoolGrad(self.dispatch, self.channels_last, self.windows)
+        return [summed_to(types[0], *gradient.bind(*cotangents, *residuals)), None]
 
 
 def narrowest_index(operator: str, volume: int) -> np.dtype:

@@ -8,55 +8,51 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..common.batches import map_batch
 from ..common.combiners import MAX
-from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
+from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
-from ..core.signature import Result, Signature
+from ..core.signature import Signature
 from ..tiling.problems.unpooling import UnpoolProblem
+from ..tiling.profile import Shape
 from .scatter import Scatter
+from .spatial import Spatial, summed_to
 
 
 @dataclass(frozen=True)
-class _Unpooling(Kernel):
-    """Takes arrays (..., *space), or (..., *space, C). Argmax's dtype can number any volume."""
+class _Unpooling(Spatial):
+    """Argmax's dtype can number any volume."""
 
     sizes: tuple[int, ...]
     """The lengths of the unpooled space."""
-    channels_last: bool
 
     linear_in = (0,)
 
-    def _space(self, rank: int) -> slice:
-        end = rank - self.channels_last
-        return slice(end - len(self.sizes), end)
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
 
-    def _unpooled(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        space = self._space(len(shape))
-        return (*shape[: space.start], *self.sizes, *shape[space.stop :])
-
-    def _signature(self, types: Types, shape: tuple[int, ...]) -> Signature:
-        space = self._space(len(shape))
-        labels = tuple(None if space.start <= a < space.stop else a for a in range(len(shape)))
-        return Signature([labels, labels], [Result(shape, types[0].dtype, labels)])
+    def _pooled(self, operands: Types | Arrays) -> Shape:
+        """The lengths of the pooled space."""
+        return operands[1].shape[len(self._batch(operands)) :][: self.rank]
 
     def _problem(self, types: Types, backward: bool) -> UnpoolProblem:
-        shape = types[1].shape
-        space = self._space(len(shape))
         return UnpoolProblem(
-            batch=prod(shape[: space.start]),
-            writers=prod(shape[space]),
+            batch=prod(self._batch(types)),
+            writers=prod(self._pooled(types)),
             volume=prod(self.sizes),
-            channels=prod(shape[space.stop :]),
+            channels=types[0].shape[-1] if self.channels_last else 1,
             itemsize=types[0].dtype.itemsize,
             backward=backward,
         )
 
+    def _compute(self, run: Run, operands: Arrays, space: Shape) -> Arrays:
+        return [run(*operands, batch=self._batch(operands), shape=self._shape(operands, space))]
+
     def _on_each_volume(self, function: Callable[..., Array], operands: Arrays) -> Arrays:
         if self.channels_last:
             function = jax.vmap(function, -1, -1)
-        for _ in range(self._space(operands[0].ndim).start):
-            function = jax.vmap(function)
-        return [function(*operands)]
+        return [map_batch(function, len(self._batch(operands)), *operands)]
 
     def _winning_indices(self, argmax: Array) -> Array:
         """The flat index of the last writer of each element, and -1 for the other writers."""
@@ -78,13 +74,13 @@ class Unpool(_Unpooling):
     key = "unpool"
 
     def signature(self, types: Types) -> Signature:
-        return self._signature(types, self._unpooled(types[0].shape))
+        return self._signature(types, self.sizes, [types[0].dtype])
 
     def problem(self, types: Types) -> UnpoolProblem:
         return self._problem(types, backward=False)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
-        return [run(*operands, shape=self._unpooled(operands[0].shape))]
+        return self._compute(run, operands, self.sizes)
 
     def decompose(self, *operands: Array) -> Arrays:
         def write(y: Array, argmax: Array) -> Array:
@@ -96,8 +92,8 @@ class Unpool(_Unpooling):
         return self._on_each_volume(write, operands)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gradient = UnpoolGrad(self.dispatch, self.sizes, self.channels_last)
-        return [*gradient.bind(*cotangents, *residuals), None]
+        gradient = UnpoolGrad(self.dispatch, self.channels_last, self.sizes)
+        return [summed_to(types[0], *gradient.bind(*cotangents, *residuals)), None]
 
 
 @register
@@ -109,13 +105,13 @@ class UnpoolGrad(_Unpooling):
     key = "unpool_grad"
 
     def signature(self, types: Types) -> Signature:
-        return self._signature(types, types[1].shape)
+        return self._signature(types, self._pooled(types), [types[0].dtype])
 
     def problem(self, types: Types) -> UnpoolProblem:
         return self._problem(types, backward=True)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
-        return [run(*operands)]
+        return self._compute(run, operands, self._pooled(operands))
 
     def decompose(self, *operands: Array) -> Arrays:
         def read(grad: Array, argmax: Array) -> Array:
@@ -126,5 +122,5 @@ class UnpoolGrad(_Unpooling):
         return self._on_each_volume(read, operands)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        unpool = Unpool(self.dispatch, self.sizes, self.channels_last)
-        return [*unpool.bind(*cotangents, *residuals), None]
+        unpool = Unpool(self.dispatch, self.channels_last, self.sizes)
+        return [summed_to(types[0], *unpool.bind(*cotangents, *residuals)), None]

@@ -1,6 +1,7 @@
 """Max pooling of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..common.batches import map_batch
 from ..common.combiners import MAX
 from ..common.indexing import gather_or_zero
 from ..common.numerics import sum_dtype
@@ -66,6 +68,9 @@ def pool_grad(
 ) -> Array:
     volume = tuple(window.inputs for window in windows)
     first = grad.ndim - 3 - channels_last
+    if grad.shape != argmax.shape:
+        each = partial(pool_grad, windows=windows, channels_last=channels_last)
+        return map_batch(each, first, grad, argmax)
     before, after = grad.shape[:first], grad.shape[first + 3 :]
     numbers = lax.ScatterDimensionNumbers((), (first,), (first,), *_batching(first, channels_last))
     zeros = jnp.zeros((*before, prod(volume), *after), sum_dtype(grad.dtype))
@@ -75,9 +80,11 @@ def pool_grad(
 
 def take_at_argmax(x: Array, argmax: Array, *, channels_last: bool) -> Array:
     """Zero where argmax is outside the volume."""
+    first = x.ndim - 3 - channels_last
+    if x.shape[:first] != argmax.shape[:first]:
+        return map_batch(partial(take_at_argmax, channels_last=channels_last), first, x, argmax)
     if not x.size:
         return jnp.zeros(argmax.shape, x.dtype)
-    first = x.ndim - 3 - channels_last
     flat = lax.collapse(x, first, first + 3)
     numbers = lax.GatherDimensionNumbers((), (first,), (first,), *_batching(first, channels_last))
     return gather_or_zero(flat, argmax[..., None], numbers, (1,) * flat.ndim)

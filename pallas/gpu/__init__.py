@@ -19,7 +19,7 @@ def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
 
 def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
     windows = plan.problem.windows
-    if any(window.inputs + window.padding + window.span >= 2**31 for window in windows):
+    if any(window.extent >= 2**31 for window in windows):
         return "the GPU kernels take axes of under 2³¹ elements, padding and window included"
     return _too_large(plan, arrays)
 

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
+from ...common.combiners import MAX
 from ...common.numerics import sum_dtype
 from ...tiling.problems.pooling import PoolPlan, PoolProblem
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
 from ...tiling.window import Window
 from .launch import Execution, launch
-from .program import Buffer, Mask, Program, all_of
+from .program import Buffer, Mask, Program, all_of, register_dtype
 from .tile import Index, Tile, even_part, quotient, ravel, repeat, unravel
 
 Taps = list[tuple[Array, Mask]]
@@ -131,7 +132,9 @@ class _Task:
                 best_distance = jnp.where(wins, distance, best_distance)
             return best, best_distance
 
-        start = self.tile.full(-np.inf, sum_dtype(self.x.dtype)), self.tile.full(0, np.int32)
+        dtype = self.x.dtype
+        wide = sum_dtype(dtype) if jnp.issubdtype(dtype, jnp.floating) else register_dtype(dtype)
+        start = self.tile.full(MAX.identity(dtype).astype(wide), wide), self.tile.full(0, np.int32)
         best, distance = repeat(steps, visit, start)
         if self.side_by_side == 1:
             return best, distance
@@ -150,16 +153,23 @@ class _Task:
     def _winner(self, values: Array, distance: Array) -> Array:
         """Among the taps that were read side by side: the last NaN, or else the first maximum.
 
-        Floats are compared as integers of the same order, since a float maximum drops NaN. The
-        plan gives each thread one cell of a window, so a reduced value lines up with the cells.
+        The plan gives each thread one cell of a window, so a reduced value lines up with the cells.
         """
-        integer = np.iinfo(f"int{8 * values.dtype.itemsize}")
-        bits = lax.bitcast_convert_type(values, integer.dtype)
-        highest, is_nan = integer.dtype.type(integer.max), values != values
-        order = jnp.where(is_nan, highest, jnp.where(bits < 0, -(bits & highest), bits))
+        order, is_nan = _as_signed(values), values != values
         leads = order == self.tile.reduce("max", order, [self.tap_axis])
         turn = jnp.where(leads, jnp.where(is_nan, -distance, distance), np.iinfo(np.int32).max)
         return jnp.abs(self.tile.reduce("min", turn, [self.tap_axis]))
+
+
+def _as_signed(values: Array) -> Array:
+    """Signed integers in the same order, with NaN on top. A float maximum would drop it."""
+    integer = np.iinfo(f"int{8 * values.dtype.itemsize}")
+    if values.dtype == integer.dtype:
+        return values
+    bits, highest = lax.bitcast_convert_type(values, integer.dtype), integer.dtype.type(integer.max)
+    if values.dtype.kind == "u":
+        return bits ^ ~highest
+    return jnp.where(values != values, highest, jnp.where(bits < 0, -(bits & highest), bits))
 
 
 class _Windows:
@@ -184,10 +194,10 @@ class _Windows:
 
     def load(self, x: Buffer, distance: Array, mask: Mask) -> Array:
         """One vector for each cell, unless each of its channels has a distance of its own."""
-        offsets = self.origin + distance * self.problem.channels
+        offsets, lowest = self.origin + distance * self.problem.channels, MAX.identity(x.dtype)
         if len(offsets) > 1:
-            return x.load(offsets + self.tile.elements(), mask, -np.inf)
-        return x.load(offsets, mask, -np.inf, width=self.tile.cell[-1])
+            return x.load(offsets + self.tile.elements(), mask, lowest)
+        return x.load(offsets, mask, lowest, width=self.tile.cell[-1])
 
 
 def _taps_inside(window: Window, output: Array) -> tuple[Array, Array | None]:

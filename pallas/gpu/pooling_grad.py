@@ -9,10 +9,12 @@ from math import prod
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, ShapeDtypeStruct
+from jax import Array, ShapeDtypeStruct, lax
 
+from ...common.batches import own_example
 from ...common.numerics import sum_dtype
 from ...tiling.problems.pooling import PoolPlan
+from ...tiling.profile import Shape
 from ...tiling.window import Window
 from .launch import Execution, launch
 from .program import Buffer, Program, all_of
@@ -28,10 +30,11 @@ def pool_grad(
     plan: PoolPlan,
     execution: Execution,
 ) -> Array:
+    shape = plan.result_shape(lax.broadcast_shapes(grad.shape, argmax.shape), channels_last)
     (result,) = launch(
-        partial(_body, plan),
+        partial(_body, plan, [x.shape[: -3 - channels_last] for x in (argmax, grad)]),
         [grad, argmax],
-        [ShapeDtypeStruct(plan.result_shape(grad.shape, channels_last), grad.dtype)],
+        [ShapeDtypeStruct(shape, grad.dtype)],
         name="pool_grad",
         programs=plan.tiles,
         threads=plan.threads,
@@ -40,7 +43,14 @@ def pool_grad(
     return result
 
 
-def _body(plan: PoolPlan, program: Program, grad: Buffer, argmax: Buffer, result: Buffer) -> None:
+def _body(
+    plan: PoolPlan,
+    batches: list[Shape],
+    program: Program,
+    grad: Buffer,
+    argmax: Buffer,
+    result: Buffer,
+) -> None:
     windows, channels = plan.problem.windows, plan.problem.channels
     # Vectors run along the last axis: the channels, or if there is only one, W.
     rank = 5 if channels > 1 else 4
@@ -49,15 +59,20 @@ def _body(plan: PoolPlan, program: Program, grad: Buffer, argmax: Buffer, result
     volume, lengths, firsts = shape[1:4], cell[1:4], tile.coordinates[1:4]
     rows = [row[1:4] for row in np.ndindex(*cell[:-1], 1)]
     box = tuple(map(_count_candidates, windows, lengths))
+    batch = lax.broadcast_shapes(*batches)
+    examples = [own_example(tile.coordinates[0], batch, own) for own in batches]
 
     def visit(step: Index, totals: list[Array]) -> list[Array]:
         candidates = map(_candidate, windows, lengths, firsts, unravel(step, box))
         outputs, exist = zip(*candidates, strict=True)
-        position = (tile.coordinates[0], *outputs, *tile.coordinates[4:])
-        offsets = tile.full(0, np.int32, 1) + ravel(position, plan.problem.output_shape[:rank])
         mask = all_of(tile.inside(), *exist)
-        # Neither load waits for the other.
-        named, value = (b.load(offsets, mask, width=plan.cell[4]) for b in (argmax, grad))
+
+        def load(buffer: Buffer, example: Array) -> Array:
+            position = (example, *outputs, *tile.coordinates[4:])
+            offsets = tile.full(0, np.int32, 1) + ravel(position, plan.problem.output_shape[:rank])
+            return buffer.load(offsets, mask, width=plan.cell[4])
+
+        named, value = map(load, (argmax, grad), examples)  # Neither load waits for the other.
         distance = named - jnp.asarray(ravel(firsts, volume), named.dtype)
         if channels == 1:
             distance -= tile.elements().astype(distance.dtype)

@@ -9,12 +9,10 @@ from jax.core import ShapedArray
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
 from ...tiling.tpu import VMEM_BYTES
+from ...tiling.tpu.pooling import pads_too_much
 from ...tiling.tpu.scatter import SweepPlan
 from .launch import vmem_limit
-from .vectors import LANES
-
-_FEWEST_CHANNELS = 8
-_MOST_PADDING_BYTES = 256 << 20
+from .vectors import LANES, SUBLANES
 
 
 def of_any_kernel(
@@ -47,12 +45,13 @@ def of_pooling(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
     if reason := of_any_kernel(plan, arrays):
         return reason
     problem = plan.problem
-    if any(2 * (w.inputs + w.padding + w.span) >= 2**31 for w in problem.windows):
+    if any(2 * window.extent >= 2**31 for window in problem.windows):
         return "the TPU kernels take axes of under 2³⁰ elements, padding and window included"
-    padded_bytes = prod(problem.input_shape[:-1]) * LANES * problem.itemsize
-    if problem.channels < _FEWEST_CHANNELS and padded_bytes > _MOST_PADDING_BYTES:
+    if pads_too_much(problem, (SUBLANES, LANES)):
+        row = problem.windows[-1]
         return (
-            f"batch times channels is {problem.channels}, and padding that to the TPU's {LANES}"
-            f" lanes would take {padded_bytes:,} bytes"
+            f"batch times channels is {problem.channels}, and rows of {row.inputs} become"
+            f" {row.outputs}: padding those to the TPU's {LANES} lanes and {SUBLANES} sublanes"
+            " would more than double the data"
         )
     return None

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import pallas as pl
 
+from ...common.combiners import MAX
 from ...tiling.problems.pooling import PoolPlan
 from ...tiling.window import Window
 from .launch import Execution, Ref
@@ -39,7 +40,8 @@ def _kernel(plan: PoolPlan, block: Ref, *refs: Ref) -> None:
     *results, staged = refs
     windows, step = plan.problem.windows, Step(plan)
     strides = tuple(window.stride for window in windows)
-    step.stage(block, staged, outside=-np.inf)
+    lowest = MAX.identity(results[0].dtype).astype(staged.dtype)
+    step.stage(block, staged, outside=lowest)
 
     def pool_strip(corner: list[Index]) -> None:
         strip = tuple(map(pl.ds, corner, plan.strip))
@@ -47,7 +49,7 @@ def _kernel(plan: PoolPlan, block: Ref, *refs: Ref) -> None:
             (of_tile + of_strip) * window.stride - window.padding
             for window, of_tile, of_strip in zip(windows, step.corner, corner[1:], strict=True)
         ]
-        best = [jnp.full(plan.strip, -np.inf, np.float32)]
+        best = [jnp.full(plan.strip, lowest)]
         if len(results) > 1:
             origins = step.positions(starts, strides)
             first_index = jnp.broadcast_to(step.flat_index(origins), plan.strip)
@@ -70,7 +72,7 @@ def _kernel(plan: PoolPlan, block: Ref, *refs: Ref) -> None:
 
 
 def _first_tap(step: Step, windows: tuple[Window, ...], origins: list[Array]) -> Array:
-    """The argmax of a window that holds only -inf: its first tap inside the input, or else -1."""
+    """The argmax of a window that holds only the lowest value: its first tap inside, or -1."""
     firsts, misses = [], []
     for window, origin in zip(windows, origins, strict=True):
         first = jnp.maximum(origin, 0)

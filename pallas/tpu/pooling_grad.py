@@ -79,8 +79,8 @@ def _kernel(
             chosen = jnp.broadcast_to(read(argmax), plan.strip) == indices
             return total + jnp.where(chosen, jnp.broadcast_to(read(grad), plan.strip), 0)
 
-        total = step.resumed(jnp.zeros(plan.strip, np.float32), sums, strip)
-        sums[strip] = fold([(0, cover.windows) for cover in covers], add_window, total)
+        ranges = [(0, cover.windows) for cover in covers]
+        step.add(sums, strip, corner, fold(ranges, add_window, jnp.zeros(plan.strip, np.float32)))
 
     for_each(strides, lambda phase: step.for_each_strip(partial(sum_strip, phase)))
     result[...] = sums[tuple(map(slice, plan.tile))].astype(result.dtype)

@@ -15,7 +15,9 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.typing import ArrayLike
 
+from ...common.batches import own_example
 from ...tiling.problems.pooling import PoolPlan
 from ...tiling.profile import Shape, ceil_div, round_up
 from ...tiling.stage import Stage
@@ -38,9 +40,17 @@ def launch_pooling(
     """`kernel` gets refs to the sources, the results, room to stage each source, and `scratch`."""
     staged_shape = (plan.tile[0], *(stage.length for stage in plan.stages), plan.tile[4])
     tiles = pl.BlockSpec(plan.tile, lambda *position: position[:5])
+    batches = [source.shape[: -3 - channels_last] for source in sources]
+    batch = lax.broadcast_shapes(*batches)
+    if plan.problem.batch == 1:  # It has joined the channels, in a copy that can broadcast too.
+        sources = [jnp.broadcast_to(x, batch + x.shape[len(batch) :]) for x in sources]
+        batches = [batch] * len(sources)
     results = launch(
         kernel,
-        [(_to_lanes(source, channels_last, plan), _source_blocks(plan)) for source in sources],
+        [
+            (_to_lanes(source, channels_last, plan), _source_blocks(plan, batch, own))
+            for source, own in zip(sources, batches, strict=True)
+        ],
         [(ShapeDtypeStruct(plan.shape, dtype), tiles) for dtype in dtypes],
         name=name,
         tiles=plan.grid,
@@ -49,13 +59,15 @@ def launch_pooling(
         plan=plan,
         execution=execution,
     )
-    return [_from_lanes(result, sources[0].shape, channels_last) for result in results]
+    like = batch + sources[0].shape[len(batch) :]
+    return [_from_lanes(result, like, channels_last) for result in results]
 
 
 def _to_lanes(array: Array, channels_last: bool, plan: PoolPlan) -> Array:
     """Where the channels are few, or come first, the plan has the batch join them."""
     array = array if channels_last else array[..., None]
-    array = array.reshape(plan.problem.batch, -1, *array.shape[-4:])
+    joined = plan.problem.channels // array.shape[-1]
+    array = array.reshape(-1, joined, *array.shape[-4:])
     return lax.collapse(jnp.moveaxis(array, 1, -2), -2 % array.ndim)
 
 
@@ -65,7 +77,7 @@ def _from_lanes(array: Array, like: Shape, channels_last: bool) -> Array:
     return array.reshape(*like[: -3 - channels_last], *array.shape[2:5], *channels)
 
 
-def _source_blocks(plan: PoolPlan) -> pl.BlockSpec:
+def _source_blocks(plan: PoolPlan, examples: Shape, own_examples: Shape) -> pl.BlockSpec:
     """Neighbouring blocks overlap, so they are placed by their first element."""
     batch, *_, channels = (
         pl.Element(side, (0, side - tail)) for side, tail in zip(plan.tile, plan.tail, strict=True)
@@ -75,7 +87,7 @@ def _source_blocks(plan: PoolPlan) -> pl.BlockSpec:
     def corner(*position: Array) -> tuple[Index, ...]:
         starts = map(_block_start, plan.stages, position[1:4], position[5:])
         lane = position[4] * plan.tile[4] if plan.grid[4] > 1 else 0
-        return (position[0] * plan.tile[0], *starts, lane)
+        return (own_example(position[0] * plan.tile[0], examples, own_examples), *starts, lane)
 
     return pl.BlockSpec((batch, *space, channels), corner)
 
@@ -108,12 +120,27 @@ class Step:
 
     def resumed(self, fresh: Array, so_far: Ref, strip: Any) -> Array:
         """What a strip starts from: `fresh` at a tile's first step, then what the last one left."""
-        if all(stage.steps == 1 for stage in self._stages):
+        if not self._plan.is_in_pieces:
             return fresh
         is_first = reduce(and_, (step == 0 for step in self._steps))
         return jnp.where(is_first, fresh, so_far[strip].astype(fresh.dtype))
 
-    def stage(self, block: Ref, staged: Ref, outside: float) -> None:
+    def add(self, sums: Ref, strip: Any, corner: Sequence[Index], piece: Array) -> None:
+        """Adds this step's piece to a strip of `sums`, once for each element.
+
+        A last strip overlaps the one before, which has added the piece to the elements they share.
+        """
+        if self._plan.is_in_pieces:
+            total = self.resumed(jnp.zeros_like(piece), sums, strip) + piece
+            for axis, shared in enumerate(self._plan.strip_overlap):
+                if shared:
+                    within = lax.broadcasted_iota(np.int32, piece.shape, axis)
+                    done = jnp.where(corner[axis] % piece.shape[axis] == 0, 0, shared)
+                    total = jnp.where(within < done, sums[strip], total)
+            piece = total
+        sums[strip] = piece
+
+    def stage(self, block: Ref, staged: Ref, outside: ArrayLike) -> None:
         """Widens a block, and surrounds it with `outside`."""
         values, inside = block[...].astype(staged.dtype), [slice(None)]
         for axis, (stage, start) in enumerate(zip(self._stages, self._starts, strict=True), 1):
@@ -143,8 +170,7 @@ class Step:
 
     def for_each_strip(self, body: Callable[[list[Index]], None]) -> None:
         """Passes each strip's corner. The last along an axis moves back, and redoes a little."""
-        lengths = (self._plan.tile[0], *(stage.count for stage in self._stages))
-        sides = self._plan.strip[:4]
+        lengths, sides = self._plan.phase, self._plan.strip[:4]
 
         def corner(i: Index, length: int, side: int) -> Index:
             return jnp.minimum(i * side, length - side) if length % side else i * side

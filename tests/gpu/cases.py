@@ -127,6 +127,9 @@ CASES = [
     Case("global_norm", reduction(jax_ops.global_norm, (2**13, 2**13), (2**24,)), _TWO),
     Case("pool, first", pool("NCDHW", 3, 2, 1), ALL_FLOATS, False),
     Case("pool, last", pool("NDHWC", 3, 2, 1), ALL_FLOATS),
+    Case(
+        "pool of integers", pool("NDHWC", 2), ("uint8", "int16", "uint32", "int64", "bool"), False
+    ),
     Case("pool, first, 2x2x2", pool("NCDHW", 2), ("float32",), False),
     Case("pool, last, 2x2x2", pool("NDHWC", 2), ("float32",)),
     Case("pool, first, no argmax", pool("NCDHW", 2, argmax=False), _TWO, False),

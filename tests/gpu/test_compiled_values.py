@@ -71,6 +71,12 @@ CASES = [
     *on(None)("tree", SUM, Tree((((301,), "float32"), ((5, 7), "bfloat16")), data="tiny")),
     *on(*ALL_FLOATS, sample=True)("pool, first", POOL, Pool((2, 3, 7, 9, 12), *OVERLAPPING)),
     *on(*ALL_FLOATS)("pool, last", POOL, Pool((2, 5, 7, 9, 8), *OVERLAPPING, **LAST)),
+    *on("int8", "uint32", "int64", "bool")(
+        "pool of integers", {"pool"}, Pool((1, 5, 7, 9, 8), 3, 2, [(3, 1)], **LAST)
+    ),
+    *on("uint8", "uint32", "uint64")(
+        "global pool of integers", {"pool"}, Pool((1, 3, 5, 20, 24), (5, 20, 24), special_rate=0)
+    ),
     *on("float64")("pool, int64", POOL, Pool((1, 5, 4, 7, 2), 2, index_dtype="int64", **LAST)),
     *on("bfloat16")(
         "pool, dilated", POOL, Pool((1, 7, 9, 8, 3), 3, (1, 2, 3), 1, (3, 2, 2), True, **LAST)

@@ -14,6 +14,7 @@ pytestmark = [only("native"), pytest.mark.quick]
 _F32, _I32 = np.dtype("float32"), np.dtype("int32")
 _UNIT, _PAIRS = (1, 1, 1, 1, 0, 1), (4, 2, 2, 2, 0, 1)
 _WINDOWS = {"depth": _UNIT, "height": _UNIT, "width": _PAIRS}
+_ONE_EXAMPLE = {"values_batch": 1, "argmax_batch": 1}
 _SCATTER = {"batch": 1, "bounds": (3,), "strategy": 0, "owners": 0, "chunk": 0, "copies": 0}
 _ROWS, _UPDATES = np.array([[2], [0]], _I32), np.array([[1, 2], [3, 4]], _F32)
 _RESULT = np.array([[3, 9], [9, 9], [9, 2]], _F32)
@@ -42,17 +43,17 @@ _CALLS = {
     ),
     "pool_grad": (
         [np.array([5, 6], _F32), np.array([1, 2], _I32)],
-        {"shape": (1, 1, 1, 4, 1), **_WINDOWS},
+        {"shape": (1, 1, 1, 4, 1), **_WINDOWS, **_ONE_EXAMPLE},
         np.array([0, 5, 6, 0], _F32),
     ),
     "unpool": (
         [np.array([5, 6, 7], _F32), np.array([2, 2, 0], _I32)],
-        {"shape": (1, 4, 1), "writers": 3},
+        {"shape": (1, 4, 1), "writers": 3, **_ONE_EXAMPLE},
         np.array([7, 0, 6, 0], _F32),
     ),
     "unpool_grad": (
         [np.array([1, 2, 3, 4], _F32), np.array([2, 2, 0], _I32)],
-        {"shape": (1, 4, 1), "writers": 3},
+        {"shape": (1, 4, 1), "writers": 3, **_ONE_EXAMPLE},
         np.array([0, 3, 1], _F32),
     ),
     "scatter": (
@@ -135,6 +136,9 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("norm_grad", {"norm_shape": (1, 1)}),
         ("norm_grad", {"shape": (1, 4), "tile": (1, 4), "norm_shape": (1, 2)}),
         ("unpool", {"writers": 4}),
+        ("unpool", {"values_batch": 2}),
+        ("unpool_grad", {"argmax_batch": (1, 1)}),
+        ("pool_grad", {"values_batch": (-1, -1), "argmax_batch": (1, 1)}),
         ("unpool_grad", {"writers": -3}),
         ("unpool", {"shape": (1, 2, 2), "tile": (1, 2, 1)}),
         ("pool", {"width": (4, 2, 2, 0, 0, 1)}),

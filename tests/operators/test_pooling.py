@@ -8,7 +8,15 @@ from jax import lax
 
 import jax_ops
 from jax_ops import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
-from tests.support import INTEGERS, assert_identical, assert_same, jit_quickly, normal, only
+from tests.support import (
+    INTEGERS,
+    assert_identical,
+    assert_same,
+    jit_quickly,
+    normal,
+    only,
+    reference,
+)
 
 from .cases import Pool, PoolGrad, check
 
@@ -147,6 +155,50 @@ def test_named_padding_is_that_of_reduce_window(backend, padding):
     )
     size, stride, dilation = ((1, *sizes, 1) for sizes in (size, stride, dilation))
     assert_same(y, lax.reduce_window(x, -INF, lax.max, size, stride, padding, None, dilation))
+
+
+def test_padding_pairs_of_any_size_and_several_batch_axes(backend):
+    check(
+        backend.dispatch,
+        Pool((2, 2, 5, 6, 3), 3, 2, ((0, 1), (7, 4)), data_format="NHWC"),
+        Pool((2, 1, 2, 5), 2, 2**40, [(2**41 - 1, 2**40)], data_format="NCW", gradients=False),
+    )
+
+
+@only("xla", "native")
+def test_padding_pairs_are_those_of_reduce_window(backend):
+    x, padding = normal((2, 7, 8, 3)), [(0, 1), (5, 2)]
+    expected = lax.reduce_window(
+        x, -INF, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), [(0, 0), *padding, (0, 0)]
+    )
+    pool = partial(jax_ops.max_pool2d, x, 3, 2, data_format="NHWC", implementation=backend.dispatch)
+    for pairs in (padding, np.array(padding), jnp.array(padding)):
+        assert_same(pool(pairs), expected)
+
+
+def test_letter_case_does_not_matter():
+    x = normal((2, 7, 8, 3))
+    for padding in ("same", "Valid"):
+        expected, _ = reference.max_pool(x, 3, 2, padding.upper(), data_format="NHWC")
+        assert_same(jax_ops.max_pool2d(x, 3, 2, padding, data_format="nhwc"), expected, "float32")
+
+
+def test_integers_and_bools_are_exact(backend):
+    """The first window of each row has no tap, and many hold only the lowest value."""
+    rows = partial(Pool, (2, 3, 21), 3, 2, (1, (3, 1)), data_format="NCHW", special_rate=0.6)
+    cases = [rows(dtype=dtype) for dtype in ("uint32", "bool")]
+    cases.append(Pool((1, 2, 300), 300, data_format="NCW", dtype="uint32", special_rate=0))
+    if not backend.interpreted:
+        cases += [rows(dtype=dtype) for dtype in INTEGERS]
+        cases.append(Pool((1, 2, 300), 300, data_format="NCW", dtype="int32"))
+        cases += [Pool((9, 35), 3, 2, 1, data_format="NWC", dtype=dtype) for dtype in INTEGERS]
+    check(backend.dispatch, *cases)
+
+
+def test_a_pool_of_integers_has_no_gradient():
+    x = np.uint8([[1, 9, 3, 2]])
+    gradient = jax.grad(lambda x: jax_ops.max_pool1d(x, 2).sum() / 2, allow_int=True)(x)
+    assert (gradient.shape, gradient.dtype) == (x.shape, jax.dtypes.float0)
 
 
 def test_differentiating_keeps_argmax_and_not_x():

@@ -25,6 +25,7 @@ from tests.support import (
 )
 
 from .cases import Pool, Scatter
+from .cases.base import is_float
 
 torch = require("torch")
 F = torch.nn.functional
@@ -71,6 +72,8 @@ def inputs_of(case):
 @given(drawn_cases(POOLS, BACKENDS["xla"], elements=2000))
 def test_the_pooling_reference_is_pytorchs(case):
     assume(case.padding != "SAME" and 0 not in case.shape and max(case.stride) < 2**31)
+    assume(is_float(case.dtype) and all(isinstance(n, int) for n in case.padding))
+    assume(len(case.shape) <= len(case.data_format))
     x, cotangent = inputs_of(case)
     y, argmax = case.expected(x)
     assume((argmax >= 0).all())

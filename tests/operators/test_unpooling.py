@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jax_ops import explain, max_unpool1d, max_unpool2d, max_unpool3d
+from jax_ops import explain, max_pool2d_with_argmax, max_unpool1d, max_unpool2d, max_unpool3d
 from tests.support import INTEGERS, assert_same, normal, only, reference
 
 from .cases import Unpool, check
@@ -30,6 +30,7 @@ def test_layouts_and_dtypes(backend):
         backend.dispatch,
         Unpool((2, 3, 4, 5, 6), 2, dtype="float16"),
         Unpool((2, 7, 6, 3), 3, 2, 1, data_format="NHWC", dtype="bfloat16"),
+        Unpool((2, 1, 2, 9), 2, data_format="NCW", dtype="bool"),
         Unpool((0, 3, 9), 2, data_format="NCW"),
         Unpool((9, 0), 2, data_format="NWC"),
     )
@@ -85,8 +86,24 @@ def test_argmax_need_not_be_sharded_like_y(backend):
         (max_unpool2d, (1, 2, 4, 5), ((3, 2), (2, 1), (1, 0)), (1, 2, 7, 6)),
         (max_unpool3d, (2, 3, 4, 5), (2, None, "VALID"), (2, 6, 8, 10)),
         (max_unpool2d, (2, 4, 5), (2, 2, "SAME", (7, 9)), (2, 7, 9)),
+        (max_unpool2d, (3, 2, 4, 5), (2, 2, 0, (3, 2, 9, 11)), (3, 2, 9, 11)),
+        (max_unpool1d, (2, 5), (2, 2, 0, (2, 11)), (2, 11)),
+        (max_unpool1d, (2, 5), (3, 2, [(0, 1)]), (2, 10)),
     ],
 )
 def test_the_output_size(unpool, shape, attributes, expected):
     y, argmax = (jax.ShapeDtypeStruct(shape, dtype) for dtype in ("float32", "int32"))
     assert jax.eval_shape(lambda *a: unpool(*a, *attributes), y, argmax).shape == expected
+
+
+def test_an_eager_call_warns_if_the_default_size_drops_an_index():
+    x = np.arange(1, 26, dtype=np.float32).reshape(1, 5, 5)
+    y, argmax = max_pool2d_with_argmax(x, 2)
+    with pytest.warns(UserWarning, match=r"holds 18.*output_size \(4, 4\)") as warned:
+        misplaced = max_unpool2d(y, argmax, 2)
+    assert warned[0].filename == __file__
+    # Any other warning is an error here.
+    assert_same(jax.jit(max_unpool2d, static_argnums=2)(y, argmax, 2), misplaced)
+    assert_same(max_unpool2d(y, argmax, 2, output_size=4), misplaced)
+    maxima = np.where(np.isin(x, [7, 9, 17, 19]), x, 0)
+    assert_same(max_unpool2d(y, argmax, 2, output_size=x.shape), maxima)

@@ -23,7 +23,8 @@ def window(n, size, stride, padding=0, dilation=1, ceil_mode=False):
         outputs = -(-n // stride)
         padding = max((outputs - 1) * stride + span - n, 0) // 2
     else:
-        outputs = (n + 2 * padding - span + (stride - 1) * ceil_mode) // stride + 1
+        padding, after = padding if isinstance(padding, tuple) else (padding, padding)
+        outputs = (n + padding + after - span + (stride - 1) * ceil_mode) // stride + 1
         outputs -= ceil_mode and (outputs - 1) * stride >= n + padding
     return Window(n, outputs, size, stride, padding, dilation)
 
@@ -102,7 +103,7 @@ def pooling(draw, most):
         batch=batch,
         windows=tuple(draw(windows(n, draw(st.sampled_from([8, 2**70])))).trimmed() for n in space),
         channels=draw(st.sampled_from([1, channels])),
-        itemsize=draw(_FLOAT_SIZES),
+        itemsize=draw(_FLOAT_SIZES if backward else _ITEMSIZES),
         index_itemsize=draw(st.sampled_from([4, 8] if backward else [4, 8, 0])),
         backward=backward,
     )

@@ -40,6 +40,7 @@ def pool_grad_plan(shape, window, data_format):
         ((2, 4, 5, 6, 3), (2, 2, 0), "NDHWC", "gather"),
         ((1, 2, 8, 10, 514), (2, 2, 0), "NCDHW", "aligned"),
         ((38, 235, 4, 4, 4), (2, 2, 1), "NCDHW", "planes"),
+        ((32, 64, 6, 6, 6), (3, 2, 1), "NCDHW", "planes"),
         ((2, 2, 10, 11, 1024), ((2, 4, 5), (1, 2, 3), (1, 2, 2)), "NCDHW", "halo"),
         ((2, 2, 9, 10, 960), ((3, 2, 7), (1, 2, 4), (1, 0, 2)), "NCDHW", "halo"),
         ((1, 8, 12, 14, 1152), ((4, 3, 7), (1, 2, 4), 1), "NCDHW", "halo"),
@@ -141,6 +142,6 @@ def test_a_cpu_keeps_the_channels_of_a_global_pools_gradient_together():
     [(64, 2, (64, 1, 1)), (1, 2, (1, 2, 1)), (3, 2, (3, 2, 1)), (2, 64, (2, 8, 1))],
 )
 def test_unpooling_cuts_an_example_only_to_fill_the_cores(batch, cores, grid):
-    sizes = {"writers": 2**14, "places": 2**17, "channels": 32, "itemsize": 4}
+    sizes = {"writers": 2**14, "volume": 2**17, "channels": 32, "itemsize": 4}
     problem = UnpoolProblem(batch=batch, backward=False, **sizes)
     assert problem.plan(replace(PROFILES["cpu"], cores=cores)).grid == grid

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support import examples
 
-from .problems import window, windows
+from .problems import lengths, window, windows
 
 
 def taps(w):
@@ -46,6 +46,19 @@ def test_trimming_keeps_the_taps_of_every_small_window():
 @given(st.integers(1, 24).flatmap(windows))
 def test_trimming_keeps_the_taps_of_absurd_windows_and_makes_them_small(w):
     assert_trims(w)
+
+
+@examples(400)
+@given(st.data())
+def test_trimming_keeps_the_taps_under_padding_of_any_size(data):
+    n, stride = data.draw(st.integers(1, 9)), data.draw(st.integers(1, 40) | lengths(2**70))
+    dilation, size = data.draw(st.integers(1, 5)), data.draw(lengths(3 * stride))
+    ends = [data.draw(st.integers(0, 4 * stride)) for _ in range(2)]
+    if (w := window(n, size, stride, tuple(ends), dilation)).outputs > 0:
+        trimmed = w.trimmed()
+        assert taps(trimmed) == taps(w)
+        assert min(trimmed.size, trimmed.stride, trimmed.padding + 1) >= 1
+        assert trimmed.extent <= 4 * (n + 2 * dilation) * w.outputs
 
 
 def test_a_tile_reaches_all_that_it_needs():

@@ -15,7 +15,9 @@ _LENGTHS = st.one_of(
 def drawn_cases(draw, records, backend, elements, x64=False):
     """Cases that `backend` serves, whose arrays have at most about `elements` elements."""
     record = draw(st.sampled_from([record for record in records for _ in range(record.examples)]))
-    return record.draw(Drawer(draw, record.dtypes, backend, elements, x64))
+    refused = record.not_native if backend.name == "native" else ()
+    dtypes = [dtype for dtype in record.dtypes if dtype not in refused]
+    return record.draw(Drawer(draw, dtypes, backend, elements, x64))
 
 
 def drawn_dispatches(backend):

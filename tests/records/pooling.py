@@ -7,15 +7,13 @@ from tests.operators import cases
 from tests.support import reference
 
 from .record import ALL_FLOATS, TRACED, Record, Tier, array
-from .windows import Pooling, draw_pool
+from .windows import ORDERED, Pooling, draw_pool
 
 _FORWARD, _BACKWARD = "max_pool3d_with_argmax", "max_pool3d_grad_with_argmax"
 _TIERS = {"max_pool3d": Tier.FAMILY, _BACKWARD: Tier.CORE}
 _ERRORS = {
     "max_pool3d": [
-        (TypeError, {"x": array(2, 4, 4, 4, dtype="int32")}, "int32", "float32"),
         (ValueError, {"x": array(4, 4, 4)}, "(4, 4, 4)", "rank 5"),
-        (ValueError, {"x": array(1, 1, 1, 4, 4, 4)}, "(1, 1, 1, 4, 4, 4)", "rank 5"),
         (ValueError, {"x": array(1, 1, 4, 0, 4)}, "(1, 1, 4, 0, 4)", "non-empty"),
         (ValueError, {"kernel_size": (2, 2)}, "(2, 2)", "length 1 or 3"),
         (ValueError, {"kernel_size": ()}, "()", "length 1 or 3"),
@@ -34,20 +32,29 @@ _ERRORS = {
         (ValueError, {"dilation": 3}, "spans 4", "length 3"),
         (ValueError, {"padding": -1}, "-1", "at least 0"),
         (ValueError, {"padding": 2}, "2", "half of kernel_size"),
-        (ValueError, {"padding": "same"}, "'same'", "'SAME'"),
-        (TypeError, {"padding": [(1, 1)] * 3}, "(1, 1)", "integer"),
+        (ValueError, {"padding": "full"}, "'full'", "'SAME'"),
+        (ValueError, {"padding": [(1, 1, 1)] * 3}, "(1, 1, 1)", "(low, high) pair"),
+        (ValueError, {"padding": [(1, 1)] * 2}, "(1, 1)", "length 1 or 3"),
+        (ValueError, {"padding": [(0, -1)]}, "(0, -1)", "at least 0"),
+        (ValueError, {"padding": [(0, 2**40)]}, "at most", "elements"),
+        (TypeError, {"padding": [(0, 0.5)]}, "0.5", "integer"),
+        (TypeError, {"padding": TRACED}, "traced", "static"),
         (ValueError, {"padding": "SAME", "ceil_mode": True}, "'SAME'", "ceil_mode"),
         (ValueError, {"padding": "VALID", "ceil_mode": True}, "'VALID'", "ceil_mode"),
         (TypeError, {"ceil_mode": "NDHWC"}, "'NDHWC'", "True or False"),
         (TypeError, {"ceil_mode": TRACED}, "traced", "static"),
-        (ValueError, {"data_format": "ncdhw"}, "'ncdhw'", "'NCDHW' or 'NDHWC'"),
+        (ValueError, {"data_format": "CDHWN"}, "'CDHWN'", "'NCDHW' or 'NDHWC'"),
     ],
     "max_pool2d": [
         (ValueError, {"data_format": "NCDHW"}, "'NCDHW'", "'NCHW' or 'NHWC'"),
         (ValueError, {"kernel_size": (2, 2, 2)}, "(2, 2, 2)", "length 1 or 2"),
         (ValueError, {"x": array(4, 4)}, "(4, 4)", "rank 4"),
     ],
-    "max_pool1d": [(ValueError, {"stride": (2, 2)}, "(2, 2)", "length 1")],
+    "max_pool1d": [
+        (ValueError, {"stride": (2, 2)}, "(2, 2)", "length 1"),
+        (ValueError, {"padding": (0, 1)}, "pass [(0, 1)]"),
+        (ValueError, {"padding": [(2**62, 0)], "stride": 2**61, "dilation": 2**60 + 1}, "2⁵⁵"),
+    ],
     _FORWARD: [
         (TypeError, {"index_dtype": np.int64}, "int64", "jax_enable_x64"),
         (TypeError, {"index_dtype": np.uint32}, "uint32", "int32"),
@@ -66,7 +73,8 @@ def _pool(name, pooling):
     return Record(
         name=name,
         tier=_TIERS.get(name, Tier.VARIANT),
-        dtypes=ALL_FLOATS,
+        dtypes=ORDERED,
+        not_native=("int64", "uint64"),
         sample=partial(pooling.sample, names=["x"]),
         attributes=pooling.attributes,
         reference=lambda x: pooling.pooled(x)[0],
@@ -89,6 +97,7 @@ def _records(rank):
     )
     yield replace(
         _pool(f"max_pool{rank}d_grad_with_argmax", pooling),
+        dtypes=ALL_FLOATS,
         sample=partial(pooling.sample, names=["x", "grad", "argmax"]),
         reference=lambda x, *rest: reference.max_pool_grad(x.shape, *rest, **pooling.layout),
         indices="argmax",

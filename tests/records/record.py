@@ -41,6 +41,8 @@ class Record:
     tier: Tier = Tier.VARIANT
     dtypes: tuple
     """Every dtype that the operator takes for its values. It must refuse the others."""
+    not_native: tuple = ()
+    """Those of them, beside float64, that the native kernel leaves to XLA."""
 
     sample: Callable
     """Given a `Sampler`, returns the operands of one small call, by keyword."""

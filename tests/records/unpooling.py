@@ -5,8 +5,8 @@ import numpy as np
 from tests.operators import cases
 from tests.support import reference
 
-from .record import ALL_FLOATS, NATIVE, TRACED, Record, Tier, array
-from .windows import Pooling, draw_pool
+from .record import NATIVE, TRACED, Record, Tier, array
+from .windows import ORDERED, Pooling, draw_pool
 
 _ERRORS_IN_2D = [
     (ValueError, {"argmax": array(2, 2, 1, 1, dtype="int32")}, "(2, 2, 1, 1)", "(2, 2, 1, 3)"),
@@ -25,7 +25,7 @@ def _unpool(rank):
     return Record(
         name=f"max_unpool{rank}d",
         tier=Tier.DISTINCT if rank == 2 else Tier.VARIANT,
-        dtypes=ALL_FLOATS,
+        dtypes=ORDERED,
         sample=partial(pooling.sample, names=["y", "argmax"]),
         attributes=pooling.attributes | {"output_size": pooling.space},
         reference=lambda *pair: reference.max_unpool(zeros.shape, *pair, zeros, **pooling.layout)[

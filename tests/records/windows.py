@@ -6,7 +6,11 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
-from tests.support import reference
+from tests.support import INTEGERS, reference
+
+from .record import ALL_FLOATS
+
+ORDERED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool")
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ def draw_pool(kind, rank, draw):
     space = long_axes[:rank]
     channels = long_axes[rank] if channels_last else draw.integer(1, 5)
     channels *= not draw.one_in(30)
-    batch = draw.choice([(1,), (2,), (), (3,)] * 4 + [(0,)])
+    batch = draw.choice([(1,), (2,), (), (3,)] * 4 + [(0,), (2, 1, 2), (1, 3)])
     same = draw.one_in(6)
     size, stride, padding, dilation = zip(*(_window(draw, n, same) for n in space), strict=True)
     return kind(
@@ -68,7 +72,7 @@ def draw_pool(kind, rank, draw):
         dilation,
         ceil_mode=not same and draw.flag(),
         **Pooling(rank, channels_last).layout,
-        dtype=draw.dtype(),
+        dtype=draw.dtype(None if draw.one_in(3) else ALL_FLOATS),
         index_dtype=draw.dtype(["int32", "int64"] + ["uint32"] * (kind is not cases.Pool)),
         special_rate=draw.choice([0.1, 0, 0.01, 0.9]),
         seed=draw.seed(),
@@ -84,4 +88,7 @@ def _window(draw, n, same):
     if not same and (size - 1) * dilation >= n + 2 * padding:
         padding = size // 2
         dilation = max(1, min(dilation, (n + 2 * padding - 1) // max(1, size - 1)))
+    if not same and draw.one_in(4):
+        most = min(stride, 9) + 2
+        padding = (padding + draw.integer(0, most), padding + draw.integer(0, most))
     return size, stride, padding, dilation

@@ -69,7 +69,8 @@ def taps(n, size, stride, padding, dilation, ceil_mode=False):
         padding = max((outputs - 1) * stride + span - n, 0) // 2
     else:
         padding = 0 if padding == "VALID" else padding
-        outputs = (n + 2 * padding - span + (stride - 1 if ceil_mode else 0)) // stride + 1
+        padding, after = padding if isinstance(padding, tuple) else (padding, padding)
+        outputs = (n + padding + after - span + (stride - 1 if ceil_mode else 0)) // stride + 1
         if ceil_mode and (outputs - 1) * stride >= n + padding:
             outputs -= 1
     starts = (output * stride - padding for output in range(outputs))
@@ -97,7 +98,8 @@ def max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False
 
     flat = x.reshape(*x.shape[:-rank], math.prod(space))
     shape = (*x.shape[:-rank], *(len(table[0]) - 1 for table in tables))
-    y, argmax = np.full(shape, -np.inf), np.full(shape, -1)
+    lowest = -np.inf if x.dtype.kind == "f" else 0 if x.dtype == bool else np.iinfo(x.dtype).min
+    y, argmax = np.full(shape, lowest, x.dtype), np.full(shape, -1)
     for tap in itertools.product(*tables):
         coordinates = np.array(np.meshgrid(*(along[1:] for along in tap), indexing="ij"))
         flat_index = np.ravel_multi_index(tuple(coordinates), space, mode="clip")
@@ -137,7 +139,7 @@ def max_unpool(shape, y, argmax, cotangent, *, data_format):
     targets = _flat_indices(shape, argmax, data_format).ravel().tolist()
     last_writers = {index: writer for writer, index in enumerate(targets) if index >= 0}
     targets, writers = list(last_writers), list(last_writers.values())
-    result, gradient = np.zeros(math.prod(shape)), np.zeros(np.size(y))
+    result, gradient = np.zeros(math.prod(shape), wide(y).dtype), np.zeros(np.size(y))
     result[targets] = wide(y).ravel()[writers]
     gradient[writers] = wide(cotangent).ravel()[targets]
     return result.reshape(shape), gradient.reshape(np.shape(y))

@@ -95,6 +95,25 @@ def _pools():
 
     # For each of three arrays, a copy to put the channels last, and two more if the batch joins.
     moved, joined = {"copies": 3}, {"copies": 9}
+    for dtype in (*INTEGERS, "bool"):
+        yield next(both("odd", dtype, (3, 9, 11, 13, 130), "NDHWC", 3, 2, 1, **moved))
+
+    def shared_argmax(grad, argmax):
+        x = jax.numpy.zeros((2, 32, 128))
+        return jax_ops.max_pool1d_grad_with_argmax(x, grad, argmax, 2, data_format="NWC", **PALLAS)
+
+    types = (Type((5, 2, 16, 128), "float32"), Type((2, 16, 128), "int32"))
+    yield Case("shared argmax", "pool_grad", jax.vmap(shared_argmax, (0, None)), types)
+    yield from both(
+        "overlapping strips",
+        "float32",
+        (1, 5, 31, 41, 128),
+        "NDHWC",
+        (5, 31, 41),
+        1,
+        (2, 15, 0),
+        **moved,
+    )
     for dtype in FLOATS:
         values_only = partial(jax_ops.max_pool3d, kernel_size=3, data_format="NDHWC", **PALLAS)
         yield Case("no argmax", "pool", values_only, (Type((2, 9, 9, 48, 128), dtype),))

@@ -101,13 +101,15 @@ def _pool(**attributes):
         (jax_ops.l2_loss, [((2**31,), "bfloat16")], "2³¹ elements"),
         (_pool(kernel_size=4000), [((1, 40_000, 128), "float32")], "bytes of VMEM"),
         (_pool(kernel_size=2), [((1, 2**24, 2), "float32")], "batch times channels is 2"),
+        (_pool(kernel_size=2), [((1, 2**24, 8), "float32")], "more than double"),
+        (_pool(kernel_size=2), [((1, 2**18, 63), "float32")], "more than double"),
         (
             jax_ops.scatter_nd_max,
             [((2**30,), "float32"), ((2**20, 1), "int32"), ((2**20,), "float32")],
             "scalar memory can list",
         ),
     ],
-    ids=["float16", "int64", "result", "size", "stride", "lanes", "visits"],
+    ids=["float16", "int64", "result", "size", "stride", "lanes", "8 lanes", "63 lanes", "visits"],
 )
 def test_what_the_kernels_cannot_serve_goes_to_xla(function, types, reason):
     types = [Type(*type_) for type_ in types]

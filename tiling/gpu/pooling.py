@@ -9,6 +9,8 @@ from ..tiler import Tiler
 from . import threads
 
 _NOMINEE_BYTES = 4
+_NARROWEST_BYTES = 2
+"""A whole vector of narrower elements would take too many registers once it is widened."""
 _WARP_THREADS = 32
 _SECTOR_BYTES = 32
 _TAPS_TO_SHARE_IF_IDLE = 64
@@ -29,7 +31,7 @@ def plan_pool(problem: PoolProblem, profile: Profile, strategy: str | None) -> P
 
 def _plan_forward(problem: PoolProblem, profile: Profile, cores: int) -> PoolPlan:
     shape, itemsize = problem.output_shape, problem.itemsize
-    cell = threads.row_cell(shape, itemsize)
+    cell = threads.row_cell(shape, max(itemsize, _NARROWEST_BYTES))
     taps = prod(window.most_taps for window in problem.windows)
     wanted = _sharers_wanted(problem, profile, cores, cell, taps)
     tap_vector = _tap_vector(problem) if wanted > 1 else 1
@@ -112,4 +114,6 @@ def _tap_vector(problem: PoolProblem) -> int:
     row = problem.windows[-1]
     if problem.channels > 1 or row.dilation > 1 or not row.is_always_inside:
         return 1
-    return threads.vector_width(problem.itemsize, row.inputs, row.size, row.stride)
+    return threads.vector_width(
+        max(problem.itemsize, _NARROWEST_BYTES), row.inputs, row.size, row.stride
+    )

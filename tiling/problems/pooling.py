@@ -35,6 +35,21 @@ class PoolPlan(Plan):
     """On a TPU, the part of a tile that is held in registers at a time."""
 
     @property
+    def is_in_pieces(self) -> bool:
+        """On a TPU, whether a tile takes its windows over several grid steps."""
+        return any(stage.steps > 1 for stage in self.stages)
+
+    @property
+    def phase(self) -> Shape:
+        """On a TPU, what strips cut up along the batch, D, H and W."""
+        return (self.tile[0], *(stage.count for stage in self.stages))
+
+    @property
+    def strip_overlap(self) -> Shape:
+        """How far the last strip along each of those axes moves back, to end where they do."""
+        return tuple(-n % side for n, side in zip(self.phase, self.strip[:4], strict=True))
+
+    @property
     def tasks(self) -> int:
         return self.tiles * self.groups
 
@@ -65,6 +80,8 @@ class PoolProblem(Problem):
     index_itemsize: int
     """The itemsize of argmax; 0 if there is none."""
     backward: bool
+    shares_operand: bool = False
+    """Whether several examples read the same grad or argmax."""
 
     @property
     def input_shape(self) -> Shape:

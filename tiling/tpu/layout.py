@@ -29,16 +29,21 @@ def as_stored(view: View, profile: Profile, itemsize: int) -> View:
     return inner._replace(shape=outer.shape + inner.shape, kinds=outer.kinds + inner.kinds)
 
 
+def stored_elements(shape: Shape, block: Shape, itemsize: int) -> int:
+    """The size of an array that is stored with its axes in this order, padding included."""
+    (*outer, rows, columns), (sublanes, lanes) = shape, block
+    # A few rows take a block of fewer sublanes, each of which packs a word.
+    height = min(sublanes, max(1 << (rows - 1).bit_length(), _WORD_BYTES // itemsize))
+    return prod(outer) * round_up(rows, height) * round_up(columns, lanes)
+
+
 def _resting_order(shape: Shape, profile: Profile, itemsize: int) -> Shape:
     """The order in which XLA stores the axes on a TPU: last come the two that pad least."""
-    sublanes, lanes = profile.block
 
     def padded_size(inner: Shape) -> tuple[int, int, int]:
-        rows, columns = (shape[axis] for axis in inner)
-        # A few rows take a block of fewer sublanes, each of which packs a word.
-        height = min(sublanes, max(1 << (rows - 1).bit_length(), _WORD_BYTES // itemsize))
         blocks = prod(n for axis, n in enumerate(shape) if axis not in inner)
-        return blocks * round_up(rows, height) * round_up(columns, lanes), -inner[1], -inner[0]
+        stored = stored_elements((blocks, *(shape[a] for a in inner)), profile.block, itemsize)
+        return stored, -inner[1], -inner[0]
 
     inner = min(permutations(range(len(shape)), 2), key=padded_size)
     return (*(axis for axis in range(len(shape)) if axis not in inner), *inner)

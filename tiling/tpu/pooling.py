@@ -3,27 +3,37 @@
 from bisect import bisect_left
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from ..common import pooling
 from ..problems.pooling import PoolPlan, PoolProblem
 from ..profile import Profile, Shape, ceil_div
 from ..stage import Stage
 from ..tiler import Tiler
+from .layout import stored_elements
 
 _FEW_CHANNELS = 32
 _WIDE_BYTES = 4
-_LEAST_PIECE_BYTES = 1 << 20
-"""A window is never cut into pieces smaller than this, which wouldn't repay their grid steps."""
-_STRIP_VECTORS = 16
-"""Two values of this size, and what they are compared with, stay in registers."""
+_SMALL_BYTES = 16 << 20
+"""Arrays that take less than this, padding included, may be mostly padding."""
 
 
 def plan_pool(problem: PoolProblem, profile: Profile, forced: str | None) -> PoolPlan:
-    if problem.channels <= _FEW_CHANNELS:  # The batch joins them, to fill the lanes.
-        problem = replace(problem, batch=1, channels=problem.batch * problem.channels)
+    joined = replace(
+        problem, batch=1, channels=problem.batch * problem.channels, shares_operand=False
+    )
+    if problem.channels <= _FEW_CHANNELS or pads_too_much(problem, profile.block):
+        problem = joined  # The batch joins the channels, to fill the lanes.
     plan = pooling.plan_pool(problem, profile, forced, _grow)
     space = _stages(problem, profile, plan.tile, _choose_pieces(problem, profile))
     return replace(plan, stages=tuple(space), strip=_choose_strip(profile, plan.tile, space))
+
+
+def pads_too_much(problem: PoolProblem, block: Shape) -> bool:
+    """Whether the kernel's layout would take over twice the memory of the data."""
+    shapes = (problem.input_shape, problem.output_shape)
+    stored = sum(stored_elements(shape, block, problem.itemsize) for shape in shapes)
+    return stored > max(2 * sum(map(prod, shapes)), _SMALL_BYTES // problem.itemsize)
 
 
 def _grow(
@@ -31,7 +41,9 @@ def _grow(
 ) -> Tiler:
     cost = partial(_scratch_bytes, problem, profile, pieces=_choose_pieces(problem, profile))
     tiler = Tiler(problem.written_shape, profile, problem.itemsize, cost, cores, periods)
-    tiler.grow(range(4))  # A strided load takes rows of one vector's lanes at most.
+    # A strided load takes rows of one vector's lanes at most. The examples of a shared operand
+    # don't lie in order, so a block then holds only one.
+    tiler.grow(range(problem.shares_operand, 4))
     return tiler
 
 
@@ -64,7 +76,8 @@ def _choose_pieces(problem: PoolProblem, profile: Profile) -> Shape:
     """
     shape = problem.written_shape
     tile = tuple(map(min, shape, profile.multiples(len(shape), problem.itemsize)))
-    budget = max(profile.scratch_bytes, _LEAST_PIECE_BYTES)
+    # A smaller piece wouldn't repay its grid step.
+    budget = max(profile.scratch_bytes, profile.bytes_per_core)
     space = _stages(problem, profile, tile, (1, 1, 1))
     pieces = [stage.terms for stage in space]
     for axis, stage in enumerate(space):
@@ -86,7 +99,7 @@ def _choose_pieces(problem: PoolProblem, profile: Profile) -> Shape:
 def _choose_strip(profile: Profile, tile: Shape, space: list[Stage]) -> Shape:
     """The part of one phase of a tile that is held in registers at a time. It takes whole rows."""
     *outer, row = (tile[0], *(stage.count for stage in space))
-    room = _STRIP_VECTORS // ceil_div(row, profile.block[0])
+    room = profile.held_vectors // ceil_div(row, profile.block[0])
     strip: Shape = (row, tile[4])
     for length in reversed(outer):
         side = ceil_div(length, ceil_div(length, max(1, room)))

@@ -7,7 +7,7 @@ import numpy as np
 import jax_ops
 from tests.support import assert_identical, assert_same, hostile, reference, whole_numbers
 
-from .base import Case, cotangents, wild_indices
+from .base import Case, cotangents, is_float, wild_indices
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,9 @@ class Pool(Case):
 
     def inputs(self, random):
         x = hostile(self.shape, self.dtype, random, self.special_rate)
-        if self.special_rate > 0.5:  # Leaves whole windows of -inf.
-            x = np.where(random.random(self.shape) < 0.8, np.array(-np.inf, self.dtype), x)
+        if self.special_rate > 0.5:  # Leaves whole windows of the lowest value.
+            lowest = -np.inf if is_float(self.dtype) else x.min(initial=0)
+            x = np.where(random.random(self.shape) < 0.8, np.array(lowest, self.dtype), x)
         return x, cotangents(self.expected(x)[0].shape, self.dtype, random)
 
     def compute(self, dispatch, x, cotangent):
