@@ -64,8 +64,7 @@ void threshold(const Call& call) {
   require(!call.operands.empty() && call.results.size() == 1, "wrong number of buffers");
   const Array &passed = call.operands.front(), &x = call.operands.back(), &out = call.results[0];
   require(passed.dtype == out.dtype && x.dtype == out.dtype, "the buffers differ in dtype");
-  Floats::With<int8_t, uint8_t, int32_t, int64_t>::dispatch(
-      out.dtype, [&]<class T>(T) { threshold_as<T>(call, passed, x, out); });
+  Numbers::dispatch(out.dtype, [&]<class T>(T) { threshold_as<T>(call, passed, x, out); });
 }
 
 }  // namespace jax_ops

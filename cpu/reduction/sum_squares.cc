@@ -8,7 +8,13 @@
 namespace jax_ops {
 namespace {
 
-using Summable = Floats::With<int32_t>;
+using Results = Floats::With<int32_t>;
+using Summable = Results::With<Float8E4M3, Float8E5M2>;
+
+// The plan takes a complex number as two floats, along one more reduced axis.
+Array as_real(const Array& x) {
+  return x.dtype == kComplex64 ? Array{x.data, kDType<float>, 2 * x.size} : x;
+}
 
 // Turns float64 sums into results, as `numerics.finished` does.
 class Finisher {
@@ -22,7 +28,7 @@ class Finisher {
       require(finish_ != kSums || result.dtype == kDType<float>, "sums must be float32");
       prefer_huge_pages(result);
     }
-    store_ = Summable::dispatch(results_[0].dtype, []<class T>(T) { return &store_as<T>; });
+    store_ = Results::dispatch(results_[0].dtype, []<class T>(T) { return &store_as<T>; });
   }
 
   void write(const double* sums, Range outputs) const {
@@ -175,7 +181,8 @@ void sum_leaves(const Call& call) {
   require(tiling.rank() == 2, "the plan has the wrong rank");
   int64_t batch = tiling.shape[0], groups = tiling.grid[1];
   std::vector<int64_t> starts{0};
-  for (const Array& leaf : call.operands) {
+  for (const Array& operand : call.operands) {
+    Array leaf = as_real(operand);
     Summable::dispatch(leaf.dtype, [](auto) {});
     require(leaf.size % batch == 0, "a leaf does not have the planned batch");
     starts.push_back(starts.back() + leaf.size / batch);
@@ -192,7 +199,7 @@ void sum_leaves(const Call& call) {
     int64_t at = box.origin[1], end = at + box.extent[1];
     while (at < end) {
       size_t index = std::ranges::upper_bound(starts, at) - starts.begin() - 1;
-      const Array& leaf = call.operands[index];
+      Array leaf = as_real(call.operands[index]);
       int64_t length = leaf.size / batch, columns = std::min(end, starts[index + 1]) - at;
       Summable::dispatch(leaf.dtype, [&]<class T>(T) {
         Matrix<T> whole{leaf.as<T>(), batch, length, length, leaf.as<T>() + leaf.size};
@@ -209,7 +216,7 @@ void sum_leaves(const Call& call) {
 
 void sum_squares(const Call& call) {
   if (call.operands.size() != 1) return sum_leaves(call);
-  const Array& x = call.operands[0];
+  Array x = as_real(call.operands[0]);
   Summable::dispatch(x.dtype, [&]<class T>(T) { sum_axes<T>(call, x); });
 }
 

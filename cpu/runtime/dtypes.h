@@ -10,12 +10,17 @@ namespace jax_ops {
 // 16-bit floats are held as their bits.
 enum class Float16 : int16_t {};
 enum class BFloat16 : int16_t {};
+// So are 8-bit ones, which are only ever read.
+enum class Float8E4M3 : uint8_t {};
+enum class Float8E5M2 : uint8_t {};
 
 template <class T>
-constexpr bool kIs16BitFloat = std::is_enum_v<T>;
+constexpr bool kIs16BitFloat = std::is_enum_v<T> && sizeof(T) == 2;
+template <class T>
+constexpr bool kIs8BitFloat = std::is_enum_v<T> && sizeof(T) == 1;
 
 struct DType {
-  enum Kind : char { kSigned, kUnsigned, kFloat, kBrainFloat } kind;
+  enum Kind : char { kSigned, kUnsigned, kFloat, kBrainFloat, kE4M3, kComplex } kind;
   char bytes;
 
   bool operator==(const DType&) const = default;
@@ -24,11 +29,13 @@ struct DType {
 constexpr int64_t itemsize(DType dtype) { return dtype.bytes; }
 
 template <class T>
-constexpr DType kDType = {std::is_same_v<T, BFloat16> ? DType::kBrainFloat
-                          : !std::is_integral_v<T>    ? DType::kFloat
-                          : std::is_signed_v<T>       ? DType::kSigned
-                                                      : DType::kUnsigned,
+constexpr DType kDType = {std::is_same_v<T, BFloat16>     ? DType::kBrainFloat
+                          : std::is_same_v<T, Float8E4M3> ? DType::kE4M3
+                          : !std::is_integral_v<T>        ? DType::kFloat
+                          : std::is_signed_v<T>           ? DType::kSigned
+                                                          : DType::kUnsigned,
                           sizeof(T)};
+constexpr DType kComplex64 = {DType::kComplex, 2 * sizeof(float)};
 
 template <class... Ts>
 struct Types {

@@ -22,6 +22,9 @@ DType dtype_of(ffi::DataType type) {
     case ffi::S16: return kDType<int16_t>;
     case ffi::S32: return kDType<int32_t>;
     case ffi::S64: return kDType<int64_t>;
+    case ffi::F8E4M3FN: return kDType<Float8E4M3>;
+    case ffi::F8E5M2: return kDType<Float8E5M2>;
+    case ffi::C64: return kComplex64;
     case ffi::F16: return kDType<Float16>;
     case ffi::BF16: return kDType<BFloat16>;
     case ffi::F32: return kDType<float>;

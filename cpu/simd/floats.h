@@ -96,6 +96,21 @@ JAX_OPS_INLINE inline Vec<int16_t, N> encode(Float16, Vec<float, N> values) {
 
 #endif
 
+// E5M2 is the upper byte of a float16. E4M3 has one exponent bit fewer, and a single NaN.
+template <int N, class T>
+JAX_OPS_INLINE inline Vec<float, N> decode_bytes(const T* from) {
+  using Bytes = typename VectorOfBytes<int8_t, sizeof(Vec<int16_t, N>) / 2>::type;
+  Bytes bytes{};
+  std::memcpy(&bytes, from, N);
+  auto bits = __builtin_convertvector(bytes, Vec<int16_t, N>);
+  if constexpr (std::is_same_v<T, Float8E5M2>) {
+    return decode<N>(Float16{}, bits << 8);
+  } else {
+    auto moved = (bits << 7) & ~0x4000;
+    return decode<N>(Float16{}, (bits & 0x7f) == 0x7f ? moved | 0x4000 : moved) * 0x1p8f;
+  }
+}
+
 }  // namespace floats16
 
 template <class T, int N>
@@ -109,7 +124,11 @@ JAX_OPS_INLINE inline Vec<float, N> to_floats(Vec<T, N> values) {
 
 template <int N = kFloatLanes, class T>
 JAX_OPS_INLINE inline Vec<float, N> load_floats(const T* from) {
-  return to_floats<T, N>(load<N>(from));
+  if constexpr (kIs8BitFloat<T>) {
+    return floats16::decode_bytes<N>(from);
+  } else {
+    return to_floats<T, N>(load<N>(from));
+  }
 }
 
 template <int N>

@@ -1,5 +1,6 @@
 """Formulas that the XLA definitions and the Pallas kernels share."""
 
+from functools import reduce
 from typing import Literal
 
 import jax.numpy as jnp
@@ -12,8 +13,37 @@ Finish = Literal["half", "root", "sums"]
 
 
 def sum_dtype(*dtypes: DTypeLike) -> np.dtype:
-    """The dtype in which values are summed and compared: float32, unless one is float64."""
-    return np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
+    """The dtype in which values are summed and compared: float32, unless a part is float64."""
+    return np.dtype(np.float64 if np.dtype(np.float64) in map(real_dtype, dtypes) else np.float32)
+
+
+def real_dtype(dtype: DTypeLike) -> np.dtype:
+    """That of a complex number's parts. Any other dtype is its own."""
+    dtype = np.dtype(dtype)
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def is_common(dtype: DTypeLike) -> bool:
+    """Whether every device has it: bool, integers of whole bytes, and floats of 16 bits or more."""
+    dtype = np.dtype(dtype)
+    return dtype.kind in "biu" or (jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize > 1)
+
+
+def parts(x: Array) -> list[Array]:
+    """The real and imaginary parts of a complex array, or a real array itself."""
+    return [lax.real(x), lax.imag(x)] if x.dtype.kind == "c" else [x]
+
+
+def multiplied(x: Array, *factors: Array) -> Array:
+    """Multiplies x by each real factor in turn, in their dtype, and rounds once.
+
+    Complex numbers go part by part, since a complex product would turn an inf into NaN.
+    """
+    products = [
+        reduce(lax.mul, factors, part.astype(factors[0].dtype)).astype(part.dtype)
+        for part in parts(x)
+    ]
+    return lax.complex(*products) if x.dtype.kind == "c" else products[0]
 
 
 # A sum of squares is held as (sum, scale), where sum = Σ (x · scale)², and the scale is the one of

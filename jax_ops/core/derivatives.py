@@ -91,4 +91,4 @@ def _zero_tangents(zero: Any, results: Arrays) -> list[Any]:
 
 
 def _is_float(array: Array) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.floating)
+    return jnp.issubdtype(array.dtype, jnp.inexact)

@@ -12,8 +12,17 @@ from jax import Array
 from jax.extend.core import InconclusiveDimensionOperation
 from jax.typing import DTypeLike
 
+from . import remedies
+
 FLOATS = tuple(map(np.dtype, (np.float32, np.float16, jnp.bfloat16, np.float64)))
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for bits in (8, 16, 32, 64) for sign in ("", "u"))
+SUB_BYTE_INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for bits in (4, 2) for sign in ("", "u"))
+FLOAT8S = tuple(
+    np.dtype(f"float8_{name}")
+    for name in ("e4m3fn", "e5m2", "e4m3", "e3m4", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz")
+)
+"""All but e8m0fnu, which holds only scales: it has no zero and no sign."""
+INEXACT = (*FLOATS, *FLOAT8S, np.dtype(np.complex64), np.dtype(np.complex128))
 
 _MOST_ELEMENTS = 2**48
 _SCALARS = (bool, int, float, complex)
@@ -42,9 +51,8 @@ class Check(NamedTuple):
         value = self._host_array(argument, value)
         narrow = jax.dtypes.canonicalize_dtype(value.dtype)
         if narrow != value.dtype and narrow.kind in "iu" and np.any(value.astype(narrow) != value):
-            raise ValueError(
-                self.error(argument, f"within {narrow} while x64 is off", "larger values")
-            )
+            wanted = f"within {narrow} unless jax_enable_x64 is on"
+            raise ValueError(self.error(argument, wanted, "larger values"))
         return value
 
     def indices(self, argument: str, value: Any) -> Any:
@@ -81,9 +89,9 @@ class Check(NamedTuple):
                 value = math.inf if value > 0 else -math.inf
             with np.errstate(over="ignore"):
                 return np.array(float(value), dtype)
-        if dtype not in (*INTEGERS, np.dtype(bool)):
+        if dtype not in (*INTEGERS, *SUB_BYTE_INTEGERS, np.dtype(bool)):
             raise TypeError(self.error(f"the dtype that {argument} takes", "a usual one", dtype))
-        low, high = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = (0, 1) if dtype == np.bool_ else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
         if not low <= value <= high or value != int(value):
             raise ValueError(self.error(argument, f"a value that {dtype} holds exactly", value))
         return np.array(int(value), dtype)
@@ -144,10 +152,15 @@ class Check(NamedTuple):
         return value.tolist() if hasattr(value, "dtype") and hasattr(value, "tolist") else value
 
     def _host_array(self, argument: str, value: Any) -> np.ndarray:
-        if not isinstance(value, (np.ndarray, np.generic, *_SCALARS)) or np.ma.isMaskedArray(value):
+        if np.ma.isMaskedArray(value):
+            wanted = "an array with no mask (say what masked elements stand for, with `filled`)"
+            raise TypeError(self.error(argument, wanted, f"a {type(value).__name__}"))
+        if not isinstance(value, (np.ndarray, np.generic, *_SCALARS)):
             wanted = "a JAX or NumPy array or a Python scalar (convert it with jnp.asarray)"
             raise TypeError(self.error(argument, wanted, f"a {type(value).__name__}"))
         array = np.asarray(value)
+        if array.dtype == jax.dtypes.float0:
+            return array
         if array.dtype.kind in "OSUMm" or array.dtype.names or array.dtype == np.longdouble:
             raise TypeError(self.error(argument, "of a numeric dtype that JAX has", array.dtype))
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
@@ -156,8 +169,8 @@ class Check(NamedTuple):
 
     def has_dtype(self, argument: str, array: Array, allowed: tuple[np.dtype, ...]) -> None:
         if array.dtype not in allowed:
-            wanted = f"of dtype {_one_of(allowed)} (convert it with astype)"
-            raise TypeError(self.error(argument, wanted, array.dtype))
+            wanted = f"of dtype {_one_of(allowed)} ({remedies.for_dtype(array.dtype, allowed)})"
+            raise TypeError(self.error(argument, wanted, _name(array.dtype)))
 
     def one_dtype(self, names: tuple[str, str], first: Array, second: Array) -> tuple[Array, Array]:
         """Requires equal dtypes, after casting a Python scalar that JAX has made an array."""
@@ -166,8 +179,9 @@ class Check(NamedTuple):
         elif _is_scalar_for(second, first.dtype):
             second = second.astype(first.dtype)
         if first.dtype != second.dtype:
-            wanted = f"of {names[0]}'s dtype, {first.dtype} (convert one with astype)"
-            raise TypeError(self.error(names[1], wanted, second.dtype))
+            remedy = remedies.for_pair(names, first.dtype, second.dtype)
+            wanted = f"of {names[0]}'s dtype, {_name(first.dtype)} ({remedy})"
+            raise TypeError(self.error(names[1], wanted, _name(second.dtype)))
         return first, second
 
     def has_shape(self, argument: str, array: Array, shape: tuple[int, ...], origin: str) -> None:
@@ -197,11 +211,15 @@ def surely_differ(a: int, b: int) -> bool:
 def _is_scalar_for(array: Array, dtype: np.dtype) -> bool:
     if array.ndim or not jax.typeof(array).weak_type:
         return False
-    if dtype in FLOATS:
+    if dtype in FLOATS + FLOAT8S:
         return array.dtype.kind != "c"
-    return dtype in INTEGERS and array.dtype in INTEGERS
+    return dtype in INTEGERS + SUB_BYTE_INTEGERS and array.dtype in INTEGERS
+
+
+def _name(dtype: np.dtype) -> str:
+    return "float0" if dtype == jax.dtypes.float0 else str(dtype)
 
 
 def _one_of(dtypes: tuple[np.dtype, ...]) -> str:
-    *others, last = map(str, dtypes)
+    *others, last = dict.fromkeys("a signed float8" if d in FLOAT8S else str(d) for d in dtypes)
     return f"{', '.join(others)} or {last}"

@@ -13,9 +13,9 @@ from ..common.numerics import sum_dtype
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.elementwise import Constant, Threshold, ThresholdGrad
-from .arguments import FLOATS, Check, Number, surely_differ
+from .arguments import FLOAT8S, FLOATS, INTEGERS, SUB_BYTE_INTEGERS, Check, Number, surely_differ
 
-_DTYPES = (*FLOATS, *map(np.dtype, ("int8", "uint8", "int32", "int64")))
+_DTYPES = FLOATS + FLOAT8S + INTEGERS + SUB_BYTE_INTEGERS
 _ZERO = Number(0, False)
 _THRESHOLD_GRAD, _THRESHOLD, _RELU = map(Check, ("threshold_grad", "threshold", "relu"))
 
@@ -26,13 +26,13 @@ def threshold_grad(
     """Computes `where(x <= threshold, 0, grad)`, the gradient of `threshold`.
 
     A NaN in `x` lets the gradient pass. Where `x <= threshold` the result is 0, even if `grad` is
-    NaN or inf. 16-bit floats are compared in float32, and integers exactly. It follows CANN's
+    NaN or inf. Floats are compared in at least float32, and integers exactly. It follows CANN's
     ThresholdGradV2D.
 
     Args:
       grad: An array with the dtype of `x`, or a Python scalar. `grad` and `x` broadcast against
         each other, without a copy.
-      x: An array of floats, int8, uint8, int32 or int64.
+      x: An array of floats or integers.
       threshold: A static number. It may be fractional, or outside the range of an integer `x`.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
         serve the call. None picks the platform's kernel, and falls back to XLA.
@@ -61,11 +61,11 @@ def threshold(
 ) -> Array:
     """Computes `where(x <= threshold, value, x)`.
 
-    A NaN in `x` is kept. 16-bit floats are compared in float32, and integers exactly. The gradient
-    is 0 where `x <= threshold`, and passes unchanged elsewhere.
+    A NaN in `x` is kept. Floats are compared in at least float32, and integers exactly. The
+    gradient is 0 where `x <= threshold`, and passes unchanged elsewhere.
 
     Args:
-      x: An array of floats, int8, uint8, int32 or int64.
+      x: An array of floats or integers.
       threshold: A static number. It may be fractional, or outside the range of an integer `x`.
       value: The static replacement. An integer `x` must be able to hold it exactly.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
@@ -94,7 +94,7 @@ def relu(x: ArrayLike, *, implementation: Implementation = None) -> Array:
     A NaN in `x` is kept. The gradient at 0 is 0.
 
     Args:
-      x: An array of floats, int8, uint8, int32 or int64.
+      x: An array of floats or integers.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
         serve the call. None picks the platform's kernel, and falls back to XLA.
 
@@ -141,9 +141,9 @@ def _threshold(
 
 def _limit(threshold: float, dtype: np.dtype) -> Constant | None:
     """Returns the threshold in the dtype of the comparison, or None if no integer x is <= it."""
-    if dtype in FLOATS:
+    if jnp.issubdtype(dtype, jnp.floating):
         return Constant.of(_THRESHOLD.exactly("threshold", threshold, sum_dtype(dtype)))
-    bounds = np.iinfo(dtype)
+    bounds = jnp.iinfo(dtype)
     if not threshold >= bounds.min:
         return None
     return Constant.of(np.array(math.floor(min(threshold, bounds.max)), dtype))

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from ..common.numerics import real_dtype, sum_dtype
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..primitives.reduction import L2Loss, Norm
-from .arguments import FLOATS, Check
+from .arguments import FLOAT8S, FLOATS, INEXACT, Check
 
 _L2_LOSS, _NORM = Check("l2_loss"), Check("euclidean_norm")
 
@@ -20,14 +21,14 @@ _L2_LOSS, _NORM = Check("l2_loss"), Check("euclidean_norm")
 def l2_loss(
     x: ArrayLike, *, dtype: DTypeLike | None = None, implementation: Implementation = None
 ) -> Array:
-    """Computes `sum(x * x) / 2`, as an array of shape `(1,)`.
+    """Computes `sum(abs(x)**2) / 2`, as an array of shape `(1,)`.
 
-    `jax.grad` needs a scalar, so index the result. 16-bit floats are summed in float32. A result
+    `jax.grad` needs a scalar, so index the result. Narrower floats are summed in float32. A result
     that fits the dtype is finite even where a square is not. It follows CANN's L2Loss.
 
     Args:
-      x: A float array of any shape. An empty one gives 0.
-      dtype: The result's float dtype. None means that of `x`.
+      x: A float or complex array of any shape. An empty one gives 0.
+      dtype: The result's float dtype. None means that of `x`, or of its real part.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
         serve the call. None picks the platform's kernel, and falls back to XLA.
 
@@ -52,15 +53,15 @@ def euclidean_norm(
     *,
     implementation: Implementation = None,
 ) -> Array:
-    """Computes `sqrt(sum(x * x))` over some axes.
+    """Computes `sqrt(sum(abs(x)**2))` over some axes.
 
     A norm that fits the dtype is right even where the squares overflow or underflow. A NaN gives
     NaN; otherwise an inf gives inf. The gradient is 0 where the norm is 0. It follows CANN's
     EuclideanNorm.
 
     Args:
-      x: A float or int32 array. A scalar counts as shape `(1,)`. int32 is computed in float32, and
-        the norm is then truncated and saturated.
+      x: A float, complex or int32 array. A scalar counts as shape `(1,)`. int32 is computed in
+        float32, and the norm is then truncated and saturated.
       axis: The static axis or axes to reduce, without repeats. Both None and an empty sequence
         reduce all axes. An axis of length 0 gives zeros.
       keepdims: Whether the reduced axes stay in the result, with length 1.
@@ -68,7 +69,7 @@ def euclidean_norm(
         serve the call. None picks the platform's kernel, and falls back to XLA.
 
     Returns:
-      The norms, in the dtype of `x`.
+      The norms, in the dtype of `x`, or of its real part.
 
     Examples:
       >>> euclidean_norm(jnp.array([[3.0, 4.0], [3e20, 4e20]]), axis=1)
@@ -85,9 +86,10 @@ def euclidean_norm(
 
 @partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _l2_loss(x: Array, dtype: np.dtype | None, dispatch: DispatchOptions) -> Array:
-    _L2_LOSS.has_dtype("x", x, FLOATS)
-    kernel = L2Loss(dispatch, (tuple(range(-x.ndim, 0)),), x.dtype if dtype is None else dtype)
-    return jnp.expand_dims(apply(kernel, x)[0], 0)
+    _L2_LOSS.has_dtype("x", x, INEXACT)
+    axes = tuple(range(-x.ndim, 0))
+    dtype = real_dtype(x.dtype) if dtype is None else dtype
+    return jnp.expand_dims(_reduce(L2Loss, dispatch, x, axes, dtype), 0)
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
@@ -95,13 +97,31 @@ def _euclidean_norm(
     x: Array, axis: tuple[int, ...], keepdims: bool, dispatch: DispatchOptions
 ) -> Array:
     check = _NORM
-    check.has_dtype("x", x, (*FLOATS, np.dtype(np.int32)))
+    check.has_dtype("x", x, (*INEXACT, np.dtype(np.int32)))
     x = jnp.atleast_1d(x)
+    axes = _axes(check, axis, x)
+    norm = _reduce(Norm, dispatch, x, axes, real_dtype(x.dtype))
+    return jnp.expand_dims(norm, axes) if keepdims else norm
+
+
+def _axes(check: Check, axis: tuple[int, ...], x: Array) -> tuple[int, ...]:
+    """Returns the axes in order, counted from the end. No axis at all means all of them."""
     if not all(-x.ndim <= a < x.ndim for a in axis):
         wanted = f"from {-x.ndim} to {x.ndim - 1} for x of shape {x.shape}"
         raise ValueError(check.error("axis", wanted, axis))
     axes = tuple(sorted({a % x.ndim - x.ndim for a in axis or range(x.ndim)}))
     if len(axes) < len(axis):
         raise ValueError(check.error("axis", f"free of repeats for x of shape {x.shape}", axis))
-    (norm,) = apply(Norm(dispatch, (axes,), x.dtype), x)
-    return jnp.expand_dims(norm, axes) if keepdims else norm
+    return axes
+
+
+def _reduce(
+    kernel: type[L2Loss | Norm],
+    dispatch: DispatchOptions,
+    x: Array,
+    axes: tuple[int, ...],
+    dtype: np.dtype,
+) -> Array:
+    """No kernel writes float8, so such a result is rounded afterwards."""
+    written = sum_dtype(dtype) if dtype in FLOAT8S else dtype
+    return apply(kernel(dispatch, (axes,), written), x)[0].astype(dtype)

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..common.numerics import sum_dtype
+from ..common.numerics import multiplied, sum_dtype
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..core.kernel import Arrays
 from ..primitives.norm_grad import split_norm
 from ..primitives.reduction import L2Loss, Norm, ScaledNorm
-from .arguments import FLOATS, INTEGERS, Check
+from .arguments import FLOATS, INEXACT, INTEGERS, Check
 
 Tree = TypeVar("Tree")
 
@@ -22,17 +22,18 @@ _L2_LOSS, _NORM, _CLIP = map(Check, ("tree_l2_loss", "global_norm", "clip_by_glo
 
 
 def tree_l2_loss(tree: Any, *, implementation: Implementation = None) -> Array:
-    """Computes `sum(x * x) / 2` over all the leaves of a pytree, as for weight decay.
+    """Computes `sum(abs(x)**2) / 2` over all the leaves of a pytree, as for weight decay.
 
     No leaf is concatenated or copied.
 
     Args:
-      tree: A pytree of float arrays, or one array. Leaves may differ in dtype, or be empty.
+      tree: A pytree of float or complex arrays, or one array. Leaves may differ in dtype, or be
+        empty. A float0 leaf, which is JAX's gradient of an integer, counts as 0.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
         serve the call. None picks the platform's kernel, and falls back to XLA.
 
     Returns:
-      A scalar of shape `()`. It is float32, or float64 if a leaf is.
+      A scalar of shape `()`. It is float32, or float64 if a leaf is float64 or complex128.
 
     Examples:
       >>> tree_l2_loss({"w": jnp.ones((2, 3)), "b": jnp.ones(2, jnp.bfloat16)})
@@ -43,18 +44,19 @@ def tree_l2_loss(tree: Any, *, implementation: Implementation = None) -> Array:
 
 
 def global_norm(tree: Any, *, implementation: Implementation = None) -> Array:
-    """Computes `sqrt(sum(x * x))` over all the leaves of a pytree.
+    """Computes `sqrt(sum(abs(x)**2))` over all the leaves of a pytree.
 
     A norm that fits the dtype is right even where the squares overflow or underflow. The gradient
     is 0 where the norm is 0. No leaf is concatenated or copied.
 
     Args:
-      tree: A pytree of float arrays, or one array. Leaves may differ in dtype, or be empty.
+      tree: A pytree of float or complex arrays, or one array. Leaves may differ in dtype, or be
+        empty. A float0 leaf, which is JAX's gradient of an integer, counts as 0.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
         serve the call. None picks the platform's kernel, and falls back to XLA.
 
     Returns:
-      A scalar of shape `()`. It is float32, or float64 if a leaf is.
+      A scalar of shape `()`. It is float32, or float64 if a leaf is float64 or complex128.
 
     Examples:
       >>> global_norm([jnp.array([3.0]), {"b": jnp.array(4.0)}])
@@ -69,11 +71,12 @@ def clip_by_global_norm(
 ) -> tuple[Tree, Array]:
     """Scales the leaves of a pytree down, so that their global norm is at most `max_norm`.
 
-    The global norm is `sqrt(sum(x * x))` over all the leaves. If it exceeds `max_norm`, every leaf
-    is multiplied by `max_norm / norm`. Otherwise the leaves keep their values.
+    The global norm is `sqrt(sum(abs(x)**2))` over all the leaves. If it exceeds `max_norm`, every
+    leaf is multiplied by `max_norm / norm`. Otherwise the leaves keep their values.
 
     Args:
-      tree: A pytree of float arrays, or one array. Leaves may differ in dtype, or be empty.
+      tree: A pytree of float or complex arrays, or one array. Leaves may differ in dtype, or be
+        empty. A float0 leaf, which is JAX's gradient of an integer, counts as 0.
       max_norm: A scalar of at least 0, which may be traced. A negative or NaN one raises
         ValueError, or, if it is a JAX array, turns the leaves to NaN.
       implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
@@ -81,7 +84,7 @@ def clip_by_global_norm(
 
     Returns:
       `(clipped, norm)`. `clipped` has the structure and dtypes of `tree`. `norm` is the global norm
-      before clipping: a float32 scalar, or float64 if a leaf is.
+      before clipping: a float32 scalar, or float64 if a leaf is float64 or complex128.
 
     Examples:
       >>> clip_by_global_norm({"w": jnp.array([6.0, 8.0])}, 5.0)
@@ -109,9 +112,11 @@ def _leaf_name(path: Any) -> str:
 def _traced_reduce(
     tree: Any, kernel: type[L2Loss | Norm], dispatch: DispatchOptions, check: Check
 ) -> Arrays:
+    leaves = []
     for path, leaf in jax.tree.leaves_with_path(tree):
-        check.has_dtype(_leaf_name(path), leaf, FLOATS)
-    leaves = jax.tree.leaves(tree)
+        if leaf.dtype != jax.dtypes.float0:
+            check.has_dtype(_leaf_name(path), leaf, INEXACT)
+            leaves.append(leaf)
     dtype = sum_dtype(*(leaf.dtype for leaf in leaves))
     leaves = [leaf for leaf in leaves if 0 not in leaf.shape] or [jnp.zeros(0, dtype)]
     return apply(kernel(dispatch, tuple(tuple(range(-x.ndim, 0)) for x in leaves), dtype), *leaves)
@@ -136,6 +141,6 @@ def _traced_clip(tree: Tree, max_norm: Array, dispatch: DispatchOptions) -> tupl
     ratio = jnp.where(within, 1, jnp.where(within, 1, max_norm) / divisor)
 
     def clip(leaf: Array) -> Array:
-        return (leaf.astype(norm.dtype) * factor * ratio).astype(leaf.dtype)
+        return leaf if leaf.dtype == jax.dtypes.float0 else multiplied(leaf, factor, ratio)
 
     return jax.tree.map(clip, tree), norm

@@ -1,12 +1,16 @@
 """The derivative of the Euclidean norm, from the sum and scale that its kernel leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jax.export import is_symbolic_dim
 
+from ..common.numerics import multiplied, parts
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes
@@ -28,6 +32,14 @@ class _NormDerivative(Kernel):
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands)]
+
+    def batched(
+        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
+    ) -> Arrays:
+        """The kernels would need a copy of x for each example, and plain JAX needs none."""
+        if mapped[-1]:
+            return super().batched(operands, mapped, broadcast)
+        return jax.vmap(self.decompose, [0 if m else None for m in mapped])(*operands)
 
     def _like(self, types: Types) -> tuple[Result, Result]:
         """Describes the totals and x."""
@@ -89,8 +101,11 @@ class NormTangent(_NormDerivative):
     def decompose(self, *operands: Array) -> Arrays:
         tangent, total, scale, x = operands
         factor, divisor = split_norm(_root(total), lax.stop_gradient(scale))
-        along = lax.mul(tangent.astype(total.dtype), _direction(x, self.axes, factor))
-        return [jnp.where(total == 0, 0, jnp.sum(along, self.axes) / divisor)]
+        along = sum(
+            jnp.sum(t.astype(total.dtype) * _direction(part, self.axes, factor), self.axes)
+            for t, part in zip(parts(tangent), parts(x), strict=True)
+        )
+        return [jnp.where(total == 0, 0, along / divisor)]
 
     def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
         return lax.psum(partials, combined)
@@ -113,10 +128,46 @@ def pull_back(
         length += of_total * root * (2 * scale)
     factor, divisor = split_norm(root, scale)
     length /= divisor
-    return [
-        lax.mul(over(reduced, length), _direction(x, reduced, factor)).astype(x.dtype)
-        for x, reduced in zip(operands, axes, strict=True)
-    ]
+    if len(operands) == 1:
+        return [multiplied(jnp.conj(operands[0]), over(axes[0], factor), over(axes[0], length))]
+
+    def gradient(x: Array, reduced: tuple[int, ...], split: tuple[Array, Array]) -> Array:
+        kept = [n for axis, n in enumerate(x.shape, -x.ndim) if axis not in reduced]
+        if repeated := tuple(axis for axis, n in enumerate(kept) if n != total.shape[axis]):
+            split = _shared(*split, repeated)
+        own, rest = split
+        weight = jnp.sum(length * rest, repeated, keepdims=True) if repeated else length * rest
+        return multiplied(jnp.conj(x), over(reduced, own), over(reduced, weight))
+
+    splits = [(factor, jnp.ones_like(factor))] * len(operands)
+    splits = _shared_where_unmapped(splits, lax.stop_gradient(list(operands)))
+    return list(map(gradient, operands, axes, splits))
+
+
+def _shared(own: Array, rest: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """Splits the factor `own * rest` anew, so that its first part is the same all along `axes`.
+
+    A leaf that a whole batch shares is then multiplied once. The largest factor keeps that product
+    in range, since the leaf is no larger than the smallest norm.
+    """
+    largest = jnp.nanmax(own, axes, keepdims=True, initial=jnp.finfo(own.dtype).tiny)
+    return largest, rest * (own / largest)
+
+
+@custom_vmap
+def _shared_where_unmapped(splits: list[Any], leaves: list[Array]) -> list[Any]:
+    """Under `vmap`, applies `_shared` for each leaf that isn't mapped. Otherwise does nothing."""
+    return splits
+
+
+@_shared_where_unmapped.def_vmap
+def _(size: int, mapped: Any, splits: list[Any], leaves: list[Array]) -> tuple[Any, Any]:
+    splits_mapped, leaves_mapped = mapped
+    for i, (own, rest) in enumerate(splits):
+        if splits_mapped[i][0] and not leaves_mapped[i]:
+            own, rest = _shared(own, rest if splits_mapped[i][1] else rest[None], (0,))
+            splits[i], splits_mapped[i] = (own[0], rest), (False, True)
+    return _shared_where_unmapped(splits, leaves), splits_mapped
 
 
 def _root(total: Array) -> Array:

@@ -1,23 +1,28 @@
 """The L2 loss and the Euclidean norm: one sum of squares, finished in two ways."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import starmap
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 
 from ..common import numerics
+from ..common.numerics import multiplied
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, splitting
 from ..core.signature import Labels, Result, Signature
 from ..tiling import Problem
 from ..tiling.problems.reduction import LeavesProblem, ReductionProblem
+from ..tiling.profile import Shape
 from .norm_grad import NormGrad, over, pull_back
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -32,16 +37,12 @@ class _SumOfSquares(Kernel):
     finish: ClassVar[numerics.Finish]
 
     def signature(self, types: Types) -> Signature:
-        labels = [self._labels(operand, type_.ndim) for operand, type_ in enumerate(types)]
-        rank = types[0].ndim
-        shape = tuple(n for axis, n in enumerate(types[0].shape) if axis - rank not in self.axes[0])
+        shape = lax.broadcast_shapes(*map(_kept, (type_.shape for type_ in types), self.axes))
+        labels = [self._labels(operand, t.shape, shape) for operand, t in enumerate(types)]
         return Signature(labels, [Result(shape, self.dtype, tuple(range(len(shape))))])
 
-    def problem(self, types: Types) -> Problem:
-        problems = tuple(
-            ReductionProblem(t.shape, tuple(a in axes for a in range(-t.ndim, 0)), t.dtype.itemsize)
-            for t, axes in zip(types, self.axes, strict=True)
-        )
+    def problem(self, types: Types) -> Problem | None:
+        problems = tuple(map(_problem, types, self.axes))
         return problems[0] if len(problems) == 1 else LeavesProblem(problems)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
@@ -51,30 +52,44 @@ class _SumOfSquares(Kernel):
         """A partial result is the sum at each of the three scales, since those can be added."""
         if not combined:
             return self.bind(*shards)
-        by_split: dict[MeshAxes, list[int]] = defaultdict(list)
-        for operand, axes in enumerate(self.axes):
-            by_split[splitting(splits, ((operand, axis) for axis in axes))].append(operand)
+        by_split = _grouped(
+            splitting(splits, ((operand, axis) for axis in axes))
+            for operand, axes in enumerate(self.axes)
+        )
 
-        def partial_sums(split: MeshAxes, operands: list[int]) -> Array:
-            kernel = ScaledNorm(self.dispatch, tuple(self.axes[i] for i in operands), self.dtype)
-            _, total, scale = kernel.bind(*(shards[i] for i in operands))
-            sums = jnp.stack(numerics.at_every_scale(total, scale))
+        def partial_sums(split: MeshAxes) -> Array:
+            sums = self._at_every_scale(shards, by_split[split])
             # Of the devices that hold the same shards, only the first counts them.
             replicas = tuple(axis for axis in combined if axis not in split)
             return jnp.where(lax.axis_index(replicas) == 0, sums, 0) if replicas else sums
 
-        return [reduce(jnp.add, starmap(partial_sums, by_split.items()))]
+        return [reduce(jnp.add, map(partial_sums, by_split))]
 
     def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:
         return self._from_sums(*numerics.pick_scale(*lax.psum(partials[0], combined)))
 
+    def _at_every_scale(self, operands: Arrays, chosen: Sequence[int]) -> Array:
+        """The sums of some operands, stacked. Those with equal batches share a kernel call."""
+
+        def of_one_batch(chosen: Sequence[int]) -> Array:
+            kernel = ScaledNorm(self.dispatch, tuple(self.axes[i] for i in chosen), self.dtype)
+            _, total, scale = kernel.bind(*(operands[i] for i in chosen))
+            return jnp.stack(numerics.at_every_scale(total, scale))
+
+        by_batch = _grouped(_kept(operands[i].shape, self.axes[i]) for i in chosen)
+        groups = ([chosen[i] for i in group] for group in by_batch.values())
+        return reduce(jnp.add, map(of_one_batch, groups))
+
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return numerics.finished(total, scale, self.finish, self.dtype)
 
-    def _labels(self, operand: int, rank: int) -> Labels:
-        kept = iter(range(rank))
+    def _labels(self, operand: int, shape: Shape, batch: Shape) -> Labels:
+        kept = (
+            axis if n == batch[axis] else None
+            for axis, n in enumerate(_kept(shape, self.axes[operand]))
+        )
         return tuple(
-            (operand, a) if a in self.axes[operand] else next(kept) for a in range(-rank, 0)
+            (operand, a) if a in self.axes[operand] else next(kept) for a in range(-len(shape), 0)
         )
 
 
@@ -88,19 +103,53 @@ class L2Loss(_SumOfSquares):
         wide = numerics.sum_dtype(self.dtype, *(type_.dtype for type_ in types))
         cotangent = cotangents[0].astype(wide)
         return [
-            lax.mul(over(axes, cotangent), x.astype(wide)).astype(x.dtype)
+            multiplied(jnp.conj(x), over(axes, cotangent))
             for x, axes in zip(residuals, self.axes, strict=True)
         ]
+
+    def batched(
+        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
+    ) -> Arrays:
+        """Leaves that aren't mapped are summed once, in a call of their own."""
+
+        def loss(chosen: Sequence[int]) -> Array:
+            kernel = replace(self, axes=tuple(self.axes[i] for i in chosen))
+            return kernel.bind(*(operands[i] for i in chosen))[0]
+
+        losses = {is_mapped: loss(chosen) for is_mapped, chosen in _grouped(mapped).items()}
+        return [losses[True] + losses[False][None] if False in losses else losses[True]]
 
 
 @register
 @dataclass(frozen=True)
 class Norm(_SumOfSquares):
+    broadcasts: bool = False
+    """Whether a leaf's batch axis of length 1 may stand for any length. `vmap` sets it."""
+
     name = "euclidean_norm"
     finish = "root"
 
+    @property
+    def is_fused(self) -> bool:
+        return self.broadcasts
+
+    def problem(self, types: Types) -> Problem | None:
+        return None if self.broadcasts else super().problem(types)
+
+    def decompose(self, *operands: Array) -> Arrays:
+        sums = self._at_every_scale(operands, range(len(operands)))
+        return self._from_sums(*numerics.pick_scale(*sums))
+
+    def batched(
+        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
+    ) -> Arrays:
+        """Stays one step, since norms of the parts would lose the range and the derivatives."""
+        kernel = self if all(mapped) else replace(self, broadcasts=True)
+        return kernel.bind(*(x if m else x[None] for x, m in zip(operands, mapped, strict=True)))
+
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
-        norm, total, scale = ScaledNorm(self.dispatch, self.axes, self.dtype).bind(*operands)
+        scaled = ScaledNorm(self.dispatch, self.axes, self.dtype, self.broadcasts)
+        norm, total, scale = scaled.bind(*operands)
         return [norm], [total, scale, *operands]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
@@ -133,3 +182,22 @@ class ScaledNorm(Norm):
 
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return [*super()._from_sums(total, scale), total, scale]
+
+
+def _problem(x: ShapedArray, axes: tuple[int, ...]) -> ReductionProblem:
+    reduced = tuple(axis in axes for axis in range(-x.ndim, 0))
+    if x.dtype.kind == "c":  # Its two parts lie along one more axis.
+        return ReductionProblem((*x.shape, 2), (*reduced, True), x.dtype.itemsize // 2)
+    return ReductionProblem(x.shape, reduced, x.dtype.itemsize)
+
+
+def _kept(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(n for axis, n in enumerate(shape, -len(shape)) if axis not in axes)
+
+
+def _grouped(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    """The positions at which each key occurs."""
+    groups = defaultdict(list)
+    for position, key in enumerate(keys):
+        groups[key].append(position)
+    return groups

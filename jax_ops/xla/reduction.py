@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..common.numerics import Finish, finished, pick_scale, scales, sum_dtype
+from ..common.numerics import Finish, finished, parts, pick_scale, scales, sum_dtype
 
 
 def sum_squares(
@@ -17,8 +17,9 @@ def sum_squares(
         # XLA would move a constant scale out of the square.
         factor = lax.optimization_barrier(jnp.asarray(scale, wide))
         sums = [
-            jnp.sum(jnp.square(x.astype(wide) * factor), reduced)
+            jnp.sum(jnp.square(part.astype(wide) * factor), reduced)
             for x, reduced in zip(operands, axes, strict=True)
+            for part in parts(x)
         ]
         return jnp.sum(jnp.stack(sums), 0)
 

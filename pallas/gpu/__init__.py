@@ -6,6 +6,7 @@ from math import prod
 from jax.core import ShapedArray
 
 from ...common.backend import Backend, Entry
+from ...common.numerics import is_common
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
 from . import compilers, elementwise, pooling, pooling_grad, reduction, scatter
@@ -15,6 +16,13 @@ def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
     if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
         return f"the GPU kernels take arrays of under 2³¹ elements, and this call has {largest:,}"
     return None
+
+
+def _uncommon_or_too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
+    for array in arrays:
+        if not is_common(array.dtype):
+            return f"the GPU kernels have no {array.dtype}"
+    return _too_large(plan, arrays)
 
 
 def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
@@ -27,8 +35,8 @@ def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | No
 BACKEND = Backend(
     "pallas",
     {
-        "threshold": Entry(elementwise.threshold, _too_large),
-        "sum_squares": Entry(reduction.sum_squares, _too_large),
+        "threshold": Entry(elementwise.threshold, _uncommon_or_too_large),
+        "sum_squares": Entry(reduction.sum_squares, _uncommon_or_too_large),
         "pool": Entry(pooling.pool, _too_large_a_pool),
         "pool_grad": Entry(pooling_grad.pool_grad, _too_large_a_pool),
         "scatter": Entry(scatter.scatter, _too_large),

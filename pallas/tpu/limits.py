@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 from jax.core import ShapedArray
 
+from ...common.numerics import is_common
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
 from ...tiling.tpu import VMEM_BYTES
@@ -24,6 +25,8 @@ def of_any_kernel(
     for array in typed or arrays:
         if array.dtype == np.float16 or array.dtype.itemsize == 8:
             return f"the TPU's kernel compiler has no {array.dtype}"
+        if not is_common(array.dtype):
+            return f"the TPU kernels have no {array.dtype}"
     if (largest := max(prod(array.shape) for array in arrays)) >= 2**31:
         return f"the TPU kernels take arrays of under 2³¹ elements, and this call has {largest:,}"
     if vmem_limit(plan) > VMEM_BYTES:

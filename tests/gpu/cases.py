@@ -15,8 +15,8 @@ import jax_ops
 from tests.support import FLOATS, INTEGERS
 
 ALL_FLOATS = (*FLOATS, "float64")
-THRESHOLDED = (*ALL_FLOATS, "int8", "uint8", "int32", "int64")
-SCATTERED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool")
+THRESHOLDED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64")
+SCATTERED = (*THRESHOLDED, "bool")
 
 _VOLUME = (32, 64, 64)
 _SHAPES = {"NCDHW": (32, 32, *_VOLUME), "NDHWC": (32, *_VOLUME, 32)}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jax_ops import relu, threshold, threshold_grad
-from tests.support import FLOATS, assert_identical, assert_same, only
+from tests.support import FLOATS, INTEGERS, assert_identical, assert_same, only
 
 from .cases import Threshold, ThresholdGrad, check
 
@@ -73,9 +73,15 @@ def test_int64_is_compared_exactly(backend, x64):
     assert_same(y, np.int64([2**62 + 1, 2**62 + 1, 2**60 + 2]))
 
 
+def test_unsigned_integers_are_compared_as_such(backend):
+    x = np.uint32([0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1])
+    y = threshold(x, 2**31, 2**32 - 2, implementation=backend.dispatch)
+    assert_same(y, [2**32 - 2] * 3 + [2**31 + 1, 2**32 - 1], "uint32")
+
+
 @pytest.mark.quick
 def test_every_dtype(backend):
-    dtypes = [dtype for dtype in (*FLOATS, "int8", "uint8", "int32") if backend.serves(dtype)]
+    dtypes = [dtype for dtype in (*FLOATS, *INTEGERS) if backend.serves(dtype)]
     check(
         backend.dispatch,
         Threshold((3, 67)),
@@ -84,7 +90,7 @@ def test_every_dtype(backend):
 
 
 def test_the_64_bit_dtypes(backend, x64):
-    dtypes = [dtype for dtype in ("float64", "int64", "float32") if backend.serves(dtype)]
+    dtypes = [dtype for dtype in ("float64", "int64", "uint64", "float32") if backend.serves(dtype)]
     check(backend.dispatch, *(Threshold((131,), dtype, 0.1) for dtype in dtypes))
 
 

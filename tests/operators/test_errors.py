@@ -1,15 +1,19 @@
 """A wrong argument gets an error that names the operator, the argument, what it got and takes."""
 
+import itertools
+import re
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jax_ops
 from tests.records import RECORDS
 from tests.records.marks import for_records
-from tests.records.record import TRACED
+from tests.records.record import RARE_DTYPES, TRACED
+from tests.support import FLOATS, INTEGERS, x64_set_to
 
 
 def message(kind, function, *arguments, **changes):
@@ -50,9 +54,67 @@ def test_a_wrong_argument(record, kind, changes, words):
 @for_records()
 def test_every_operand_refuses_a_foreign_dtype(record):
     for argument, array in array_operands(record):
-        for dtype in ("complex64", "float8_e4m3fn", "int4"):
+        for dtype in sorted({*RARE_DTYPES} - {*record.rare_dtypes}):
             changes = {argument: np.zeros(array.shape, dtype)}
-            assert_refused(record, TypeError, changes, [dtype, "astype"])
+            assert_refused(record, TypeError, changes, [dtype])
+
+
+def _extremes(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if "int" in dtype:
+        return np.array([jnp.iinfo(dtype).min, jnp.iinfo(dtype).max - 1], dtype)
+    info = jnp.finfo(dtype)
+    ends = np.array([info.max, info.tiny, 1 + float(info.eps)], info.dtype)
+    return ends * np.array(1j, dtype) if "complex" in dtype else ends
+
+
+def _exact(array):
+    return array.astype("int8" if array.dtype.name == "int4" else array.dtype).tolist()
+
+
+@pytest.mark.parametrize("x64_on", [False, True])
+def test_an_error_advises_astype_only_if_that_keeps_every_value(x64_on):
+    dtypes = [*FLOATS, *INTEGERS, *RARE_DTYPES, "bool", *["int64", "uint64", "float64"] * x64_on]
+    singles = [jax_ops.l2_loss, jax_ops.euclidean_norm, jax_ops.relu, jax_ops.global_norm]
+    calls = [(function, [dtype]) for function in singles for dtype in dtypes]
+    calls += [(jax_ops.threshold_grad, pair) for pair in itertools.combinations(dtypes, 2)]
+    advised = 0
+    with x64_set_to(x64_on):
+        for function, given in calls:
+            try:
+                jax.eval_shape(function, *(np.zeros(2, dtype) for dtype in given))
+            except TypeError as error:
+                if "astype" in str(error):
+                    (to,) = re.findall(r"astype\((\w+)\)", str(error))
+                    assert to == jax.dtypes.canonicalize_dtype(to)
+                    jax.eval_shape(function, *(np.zeros(2, to) for _ in given))
+                    for values in map(_extremes, given):
+                        assert _exact(values.astype(to)) == _exact(values), error
+                    advised += 1
+    assert advised > len(calls) / 3
+
+
+@pytest.mark.parametrize(
+    ("function", "arrays", "remedy"),
+    [
+        (jax_ops.relu, [np.complex64([1j])], "real and imaginary parts"),
+        (jax_ops.euclidean_norm, [np.uint32([2**31])], "if values past 2**24 may be rounded"),
+        (jax_ops.euclidean_norm, [np.int16([1])], "astype(float32)"),
+        (jax_ops.threshold_grad, [np.int8([1]), np.uint8([1])], "both with astype(int16)"),
+        (jax_ops.threshold_grad, [np.float16([1]), np.float32([1])], "grad with astype(float32)"),
+        (jax_ops.threshold_grad, [np.int32([1]), np.float32([1])], "neither holds"),
+        (jax_ops.scatter_nd_max, [np.ones(1), np.ones((1, 1), bool), np.ones(1)], "jnp.nonzero"),
+        (jax_ops.scatter_nd_max, [np.ones(1), np.ones((1, 1)), np.ones(1)], "an integer dtype"),
+        (jax_ops.global_norm, [{"key": jax.eval_shape(jax.random.key, 0)}], "leave out"),
+    ],
+)
+def test_a_dtype_error_names_a_remedy(function, arrays, remedy):
+    assert remedy in message(TypeError, jax.eval_shape, function, *arrays)
+
+
+def test_a_masked_array_is_not_told_to_lose_its_mask():
+    assert "filled" in message(TypeError, jax_ops.l2_loss, np.ma.masked_array([1.0], [True]))
 
 
 @for_records()

@@ -6,15 +6,16 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
-from tests.support import reference
+from tests.support import INTEGERS, reference
 
 from .record import ALL_FLOATS, TRACED, Record, Tier, array
 
-_DTYPES = (*ALL_FLOATS, "int8", "uint8", "int32", "int64")
+_DTYPES = (*ALL_FLOATS, *INTEGERS, "int64", "uint64")
+_RARE = ("float8_e4m3fn", "int4")
 _SPEC = P("x", None, "y")
-_INT8, _INT16 = array(6, dtype="int8"), array(6, dtype="int16")
+_INT8 = array(6, dtype="int8")
 _THRESHOLDS = [1, 0, -0.0, 0.1, -0.5, 2.5, -3, 127, -128, -129, 255]
-_THRESHOLDS += [1, 65504, 2**31 - 1, -(2**31), 2**63, 1e39, inf, -inf, nan]
+_THRESHOLDS += [1, 65504, 2**31 - 1, -(2**31), 3e9, 2**63, 1e39, inf, -inf, nan]
 
 
 def _draw_threshold(draw):
@@ -35,12 +36,13 @@ _THRESHOLD_GRAD = Record(
     name="threshold_grad",
     tier=Tier.CORE,
     dtypes=_DTYPES,
+    rare_dtypes=_RARE,
     sample=lambda make: make.floats(grad=(4, 1, 6), x=(4, 2, 6)),
     attributes={"threshold": 0.25},
     reference=partial(reference.threshold_grad, threshold=0.25),
     errors=[
         (TypeError, {"x": array(6, dtype="float16")}, "float16", "float32", "astype"),
-        (TypeError, {"x": _INT16, "grad": _INT16}, "int16", "uint8"),
+        (TypeError, {"x": _INT8 > 0, "grad": _INT8 > 0}, "bool", "uint8"),
         (ValueError, {"x": array(4, 5)}, "(4, 5)", "(4, 1, 6)"),
         (TypeError, {"threshold": TRACED}, "traced", "static"),
         (TypeError, {"threshold": "1"}, "'1'", "real number"),
@@ -59,6 +61,7 @@ _THRESHOLD = Record(
     name="threshold",
     tier=Tier.FAMILY,
     dtypes=_DTYPES,
+    rare_dtypes=_RARE,
     sample=lambda make: make.floats(x=(4, 2, 6)),
     attributes={"threshold": 0.25, "value": 1},
     reference=partial(reference.threshold, threshold=0.25, value=1),

@@ -12,6 +12,7 @@ from jax_ops.native import library
 from tests.support import FLOATS, whole_numbers
 
 ALL_FLOATS = (*FLOATS, "float64")
+RARE_DTYPES = ("complex64", "float8_e4m3fn", "int4")
 SPACING = 1 / 32
 """The distance between the floats of a sample."""
 TRACED = object()
@@ -41,6 +42,8 @@ class Record:
     tier: Tier = Tier.VARIANT
     dtypes: tuple
     """Every dtype that the operator takes for its values. It must refuse the others."""
+    rare_dtypes: tuple = ()
+    """Those of `RARE_DTYPES` that it takes too, which have tests of their own."""
 
     sample: Callable
     """Given a `Sampler`, returns the operands of one small call, by keyword."""

@@ -27,6 +27,7 @@ _NORM = Record(
     name="euclidean_norm",
     tier=Tier.FAMILY,
     dtypes=(*ALL_FLOATS, "int32"),
+    rare_dtypes=("complex64", "float8_e4m3fn"),
     sample=lambda make: make.floats(x=(4, 2, 6)),
     attributes={"axis": 1},
     reference=partial(reference.euclidean_norm, axis=1),
@@ -54,6 +55,7 @@ _L2_LOSS = Record(
     name="l2_loss",
     tier=Tier.CORE,
     dtypes=ALL_FLOATS,
+    rare_dtypes=("complex64", "float8_e4m3fn"),
     sample=lambda make: make.floats(x=(4, 6)),
     reference=reference.l2_loss,
     errors=[

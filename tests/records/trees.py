@@ -39,6 +39,7 @@ _GLOBAL_NORM = Record(
     name="global_norm",
     tier=Tier.CORE,
     dtypes=ALL_FLOATS,
+    rare_dtypes=("complex64", "float8_e4m3fn"),
     sample=_sample,
     reference=_norm,
     errors=[(TypeError, {"tree": _MIXED}, "['w'][1]", "int8", "float32")],

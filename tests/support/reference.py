@@ -9,6 +9,8 @@ import numpy as np
 
 def wide(array):
     array = np.asarray(array)
+    if array.dtype.kind == "c":
+        return array.astype(np.complex128)
     return array.astype(np.float64) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
 

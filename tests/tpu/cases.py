@@ -45,6 +45,10 @@ def _thresholds():
         yield case("flat", dtype, (1_000_003,))
         yield case("scalar", dtype, (), (37, 5, 301))
         yield case("outer", dtype, (37, 1, 1), (1, 5, 301))
+    for dtype in ("int16", "uint16", "uint32"):
+        yield case("outer", dtype, (37, 1, 1), (1, 5, 301))
+        high = partial(jax_ops.threshold, threshold=3e9, value=jax.numpy.iinfo(dtype).max, **PALLAS)
+        yield Case("high", "threshold", high, (Type((1001, 777), dtype),))
     for dtype in FLOATS:
         yield case("one element", dtype, (), ())
         yield case("one odd tile", dtype, (), (100_003,))

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import jax
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import jax_ops
 from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
 from tests.records.marks import everywhere, for_records
-from tests.support import assert_same, normal, reference
+from tests.support import assert_close, assert_same, normal, only, reference
 
 from .harness import (
     assert_matches,
@@ -87,3 +88,50 @@ def test_elementwise_operands_are_neither_moved_nor_repeated():
     (call,) = (step for step in equations(function, grad, x) if "kernel" in step.params)
     assert [variable.aval.shape for variable in call.invars] == [(4, 3, 5), (4, 1, 5)]
     assert_same(function(grad, x), reference.threshold_grad(grad, x[:, None]), np.float32)
+
+
+@pytest.mark.parametrize("operator", [jax_ops.global_norm, jax_ops.tree_l2_loss])
+def test_a_leaf_that_is_not_mapped_is_read_where_it_lies_and_once(operator):
+    batched = jax.vmap(lambda *leaves: operator(leaves), (0, None))
+    gradient = jax.grad(lambda *leaves: batched(*leaves).sum(), (0, 1))
+    leaves = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(256, 10), (2048, 2048)]]
+    for function in (batched, gradient, lambda *leaves: jax.jvp(gradient, leaves, leaves)):
+        compiled = jax.jit(function).lower(*leaves).compile()
+        assert compiled.memory_analysis().temp_size_in_bytes < 8 * 4 * leaves[1].size
+        assert compiled.cost_analysis()["flops"] < 64 * leaves[1].size
+
+
+def test_a_leaf_that_is_not_mapped_keeps_the_norms_range(backend):
+    units, shared = np.float32([0, 1e-30, 1e30, 3e38, np.nan]), np.float32([3e-30, 4e-30])
+    mapped = np.stack([units, units], 1)
+
+    def norm(*leaves):
+        return jax_ops.global_norm(leaves, implementation=dispatch(backend))
+
+    norms, gradients = jax.jit(jax.vmap(jax.value_and_grad(norm, (0, 1)), (0, None)))(
+        mapped, shared
+    )
+    rows = np.c_[mapped, np.tile(shared, (len(units), 1))]
+    assert_close(norms, reference.euclidean_norm(rows, 1), "float32")
+    wanted = reference.euclidean_norm_grad(rows[:-1], np.ones(len(units) - 1), 1)
+    assert_close(np.concatenate(gradients, 1)[:-1], wanted, "float32")
+
+
+def test_second_derivatives_reach_a_leaf_of_zeros_that_is_not_mapped():
+    def total(shared):
+        return jax.vmap(lambda x: jax_ops.global_norm([x, shared]))(np.float32([2, 4])).sum()
+
+    assert_close(jax.jit(jax.hessian(total))(np.zeros(2, np.float32)), 0.75 * np.eye(2))
+
+
+@only("native")
+def test_many_cotangents_share_one_x(backend):
+    def pull_back(x, cotangents):
+        norm = partial(jax_ops.euclidean_norm, axis=1, implementation=backend.dispatch)
+        return jax.vmap(jax.vjp(norm, x)[1])(cotangents)
+
+    x, cotangents = normal((64, 256)), normal((16, 64), seed=1)
+    compiled = jax.jit(pull_back).lower(x, cotangents).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * x.nbytes
+    wanted = [reference.euclidean_norm_grad(x, cotangent, 1) for cotangent in cotangents]
+    assert_close(compiled(x, cotangents)[0], wanted, "float32")
