@@ -53,7 +53,7 @@ def segments_of(
     hints: tuple[bool, bool],
     implementation: object,
 ) -> tuple[Array, Segments]:
-    """Converts the ids, and the static arguments. `hints` are whether they are sorted and unique."""
+    """Converts the ids, and the static arguments. The `hints` are sorted and unique."""
     check = Check(operator)
     ids = check.indices("segment_ids", segment_ids)
     check.flag("unique_indices", hints[1])
