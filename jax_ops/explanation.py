@@ -10,6 +10,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from .core.choice import Choice, choose
 from .core.devices import default_platform, profile_for
 from .core.kernel import Kernel
+from .core.tracing import split_arrays
 from .tiling import PROFILES, Profile
 
 _HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch")
@@ -73,8 +74,10 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     the kernels, use a mesh with Explicit axes or call the operators inside `jax.shard_map`.
 
     Args:
-        fn: A function that calls operators of jax-ops.
-        *args: Its arguments. Arrays may be given as `jax.ShapeDtypeStruct`s.
+        fn: A function that calls operators of jax-ops. Give it keyword arguments with
+            `functools.partial`.
+        *args: Its arguments, as pytrees. Arrays may be given as `jax.ShapeDtypeStruct`s. Leaves
+            that are not arrays, such as a module's functions and strings, are not traced.
         device: A `jax_ops.tiling.Profile`, or the name of one: "cpu", "h100", "tpu-v5e", "tpu-v6e"
             or "ascend950". By default, the present device.
 
@@ -101,7 +104,9 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     else:
         names = ", ".join(map(repr, PROFILES))
         raise ValueError(f"explain: device must be a Profile or one of {names}, got {device!r}")
-    return Explanation(_choices(jax.make_jaxpr(fn)(*args).jaxpr, profile))
+    arrays, rebuild = split_arrays(args)
+    program = jax.make_jaxpr(lambda *traced: split_arrays(fn(*rebuild(traced)))[0])(*arrays)
+    return Explanation(_choices(program.jaxpr, profile))
 
 
 def _choices(jaxpr: Jaxpr, device: Profile | str) -> Iterator[Choice]:

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from jax_ops import euclidean_norm, explain, l2_loss, max_pool3d, relu, scatter_nd_max
@@ -57,6 +58,26 @@ def test_lists_the_calls_in_order_and_then_their_gradients():
 )
 def test_finds_a_nested_call_once(wrapped):
     assert operators(wrapped, VECTOR) == ["threshold"]
+
+
+def test_leaves_that_are_not_arrays_pass_through():
+    module = {"activation": relu, "name": "block", "size": 2, "pools": True, "dtype": jnp.float32}
+
+    def call(module, x, *, implementation):
+        assert module["name"] == "block" and module["pools"]
+        pooled = max_pool3d(x, module["size"], implementation=implementation)
+        return module, module["activation"](pooled.astype(module["dtype"]))
+
+    entries = explain(partial(call, implementation="xla"), module, VOLUME, device="h100")
+    assert [(entry.operator, entry.implementation) for entry in entries] == [
+        ("max_pool3d", "xla"),
+        ("threshold", "pallas"),
+    ]
+
+
+@pytest.mark.parametrize("x", [1.0, np.float32(1), np.ones(3), jax.typeof(np.ones(3))], ids=type)
+def test_every_kind_of_operand_is_listed(x):
+    assert operators(relu, x) == ["threshold"]
 
 
 def test_runs_nothing():
