@@ -43,10 +43,9 @@ def batch(random: np.random.Generator) -> list[np.ndarray]:
     return [signals, np.eye(CLASSES, dtype=np.float32)[classes]]
 
 
-def train() -> list[float]:
+def train(axis_type: AxisType = AxisType.Explicit) -> list[float]:
     """Returns the loss at each step. Every process draws the same numbers, and keeps its share."""
-    # The axis is Explicit. On an Auto axis, XLA would run in place of the kernels.
-    mesh = jax.make_mesh((jax.device_count(),), ("data",), (AxisType.Explicit,))
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), (axis_type,))
     random, losses = np.random.default_rng(0), []
 
     def distributed(array: np.ndarray, spec: P) -> Array:
@@ -67,6 +66,7 @@ def main() -> None:
     parser.add_argument("--coordinator", metavar="HOST:PORT")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--process", type=int, default=0)
+    parser.add_argument("--axis", choices=["Explicit", "Auto"], default="Explicit")
     options = parser.parse_args()
     if options.coordinator:
         jax.distributed.initialize(
@@ -78,7 +78,7 @@ def main() -> None:
         )
     elif (options.processes, options.process) != (1, 0):
         parser.error("--processes and --process need --coordinator")
-    losses = train()
+    losses = train(AxisType[options.axis])
     print(f"{jax.local_device_count()} of {jax.device_count()} devices are in this process")
     for done in range(0, STEPS, 10):
         print(f"step {done:3}  loss {losses[done]:.6f}")

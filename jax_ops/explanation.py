@@ -1,21 +1,21 @@
 """`explain`: which kernels a function calls, and how each is tiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from html import escape
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from .core.choice import Choice, choose
+from .core.choice import Choice
 from .core.devices import default_platform, profile_for
-from .core.kernel import Kernel
+from .core.listing import choices_in
 from .core.tracing import split_arrays
 from .tiling import PROFILES, Profile
 
 _HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch")
 _ALIGNMENTS = ("left",) * 5 + ("right",) * 3
 _NO_CALLS = "No kernel calls."
+_PER_SHARD = "on each shard that the compiler makes; the plan shown is for the whole operands"
 
 
 class Explanation(tuple[Choice, ...]):
@@ -58,10 +58,10 @@ class Explanation(tuple[Choice, ...]):
         printer.text(repr(self))
 
     def _table(self) -> tuple[list[tuple[str, ...]], list[str]]:
-        reasons = dict.fromkeys(entry.reason for entry in self if entry.reason)
-        marks = {reason: f"[{number}]" for number, reason in enumerate(reasons, 1)}
-        rows = [_cells(entry, marks[entry.reason] if entry.reason else "") for entry in self]
-        return [_HEADINGS, *rows], [f"{mark} {reason}" for reason, mark in marks.items()]
+        notes = [entry.reason or (_PER_SHARD if entry.partitioned else None) for entry in self]
+        marks = {note: f"[{n}]" for n, note in enumerate(dict.fromkeys(filter(None, notes)), 1)}
+        rows = [_cells(e, marks[note] if note else "") for e, note in zip(self, notes, strict=True)]
+        return [_HEADINGS, *rows], [f"{mark} {note}" for note, mark in marks.items()]
 
 
 def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = None) -> Explanation:
@@ -69,9 +69,9 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
 
     A call in a loop is listed once. One whose result is unused is listed, though it will not run.
 
-    Operands are taken as unsharded. Where the compiler shards a program over several devices (Auto
-    axes), XLA runs in place of the kernels listed here, and a named implementation raises. To keep
-    the kernels, use a mesh with Explicit axes or call the operators inside `jax.shard_map`.
+    Give sharded arrays or types to see what runs on a mesh. On Explicit axes and in
+    `jax.shard_map`, a plan is that of one shard. On Auto axes the compiler has yet to choose the
+    shards, so it is that of the whole operands.
 
     Args:
         fn: A function that calls operators of jax-ops. Give it keyword arguments with
@@ -106,21 +106,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
         raise ValueError(f"explain: device must be a Profile or one of {names}, got {device!r}")
     arrays, rebuild = split_arrays(args)
     program = jax.make_jaxpr(lambda *traced: split_arrays(fn(*rebuild(traced)))[0])(*arrays)
-    return Explanation(_choices(program.jaxpr, profile))
-
-
-def _choices(jaxpr: Jaxpr, device: Profile | str) -> Iterator[Choice]:
-    for equation in jaxpr.eqns:
-        kernel = equation.params.get("kernel")
-        types: Any = [variable.aval for variable in equation.invars]
-        if isinstance(kernel, Kernel):
-            if not (choice := choose(kernel, types, device)):
-                arrays = (jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types)
-                yield from _choices(jax.make_jaxpr(kernel.decompose)(*arrays).jaxpr, device)
-            elif kernel.problem(types):
-                yield choice
-        for inner in jaxprs_in_params(equation.params):
-            yield from _choices(inner, device)
+    return Explanation(choices_in(program.jaxpr, profile))
 
 
 def _cells(entry: Choice, footnote: str) -> tuple[str, ...]:

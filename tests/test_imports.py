@@ -27,7 +27,7 @@ _ALLOWED = {
     "primitives": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives"),
     "ops": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops"),
     "self_check": (*_JAX, "jaxlib", "jax_ops"),
-    "": (*_JAX, "jax_ops"),
+    "": (*_JAX, "jax_ops", "optax"),
 }
 _DEVICES = ("cpu", "gpu", "tpu", "ascend")
 _FORBIDDEN = {
@@ -92,7 +92,7 @@ def test_a_device_is_known_only_to_its_own_folder_of_the_planner(folder):
 
 
 def test_nothing_lies_loose_beside_the_public_names():
-    assert {file.stem for file in _PACKAGE.glob("*.py")} == {"__init__", "__main__", "explanation"}
+    assert {file.stem for file in _PACKAGE.glob("*.py")} == {"__init__", "__main__", "explanation", "optax"}
 
 
 def test_every_folder_has_a_rule():

@@ -23,6 +23,8 @@ class Choice:
     backend: str = "xla"
     compiler: str | None = None
     """Which of the back end's compilers takes the kernel, if it has several."""
+    partitioned: bool = False
+    """Whether the compiler splits the call, and each shard is then planned afresh."""
 
     @property
     def runs_kernel(self) -> bool:
@@ -31,13 +33,14 @@ class Choice:
 
 
 def choose(
-    kernel: Kernel, types: Types, device: Profile | str, partitioned: bool = False
+    kernel: Kernel, types: Types, device: Profile | str, obstacle: str | None = None
 ) -> Choice | None:
-    """`device` is a profile, or the reason why the device has none.
+    """`device` is a profile, or the reason why the device has none. `obstacle` is the reason, if any,
+    why the program can hold no kernel.
 
     None means that the kernel is decomposed. Its parts then make their own choices and errors.
     """
-    choice = _choose(kernel, types, device, partitioned)
+    choice = _choose(kernel, types, device, obstacle)
     if kernel.is_fused and not choice.runs_kernel:
         return None
     if (named := kernel.dispatch.implementation) and choice.reason:
@@ -47,7 +50,7 @@ def choose(
     return choice
 
 
-def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bool) -> Choice:
+def _choose(kernel: Kernel, types: Types, device: Profile | str, obstacle: str | None) -> Choice:
     def on_xla(reason: str | None, plan: Plan | None = None) -> Choice:
         return Choice(kernel.name, "xla", reason, plan)
 
@@ -72,11 +75,8 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, partitioned: bo
     if not (entry := backend.kernels.get(kernel.key)):
         return on_xla(f"the {profile.backend} back end has no kernel for {kernel.name}")
     plan = problem.plan(profile, kernel.dispatch.strategy)
-    if partitioned and plan.tiles:
-        return on_xla(
-            "the compiler shards the program over several devices (Auto axes);"
-            " use Explicit axes or jax.shard_map to run a kernel on each shard"
-        )
+    if obstacle and plan.tiles:
+        return on_xla(obstacle)
     compiler = None
     interpreted = isinstance(device, Profile) and device.backend != profile.backend
     if backend.compiler and not interpreted:

@@ -10,7 +10,7 @@ from jax.sharding import ManualAxisType
 
 from ..native.library import warn_if_cause_of
 from ..tiling import Profile
-from . import backends
+from . import backends, partitioning
 from .choice import Choice, choose
 from .devices import profile_for
 from .kernel import Arrays, Kernel, Run, Types
@@ -23,6 +23,8 @@ def lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, kernel
         avals_in=[_unvarying(type_) for type_ in context.avals_in],
         avals_out=[_unvarying(type_) for type_ in context.avals_out],
     )
+    if _compiler_partitions(context.module_context.axis_context) and not _in_shard_map(context):
+        context = partitioning.with_devices(context)
     return mlir.lower_fun(_implement(platform, context, kernel))(context, *values)
 
 
@@ -35,11 +37,17 @@ def _implement(
     results, module = cast(Types, context.avals_out), context.module_context
     device = profile_for(platform, module.backend)
     partitioned = _compiler_partitions(module.axis_context)
-    choice = choose(kernel, types, device, partitioned)
+    exporting = module.lowering_parameters.for_export
+    obstacle = partitioning.obstacle(platform, _in_shard_map(context), exporting)
+    choice = choose(kernel, types, device, obstacle if partitioned else None)
     warn_if_cause_of(choice.reason if choice else None)
     by_default = not kernel.dispatch.implementation
-    if choice and by_default and module.lowering_parameters.for_export:
+    if choice and by_default and exporting:
         choice = choice if _is_safe_to_export(choice, device) else None
+    if choice and choice.runs_kernel and partitioned:
+        devices = module.axis_context.device_assignment
+        split = partial(partitioning.split_by_compiler, kernel, types, devices)
+        return left_to_compiler(lambda *operands: list(split(*operands)), results)
     if choice and choice.runs_kernel:
         run = _kernel_function(kernel, choice, interpret=platform == "cpu")
     elif kernel.is_fused:
@@ -70,6 +78,10 @@ def _compiler_partitions(axis_context: Any) -> bool:
         sizes = axis_context.mesh.shape
         return any(sizes[axis] > 1 for axis in sizes if axis not in axis_context.manual_axes)
     return axis_context.num_devices > 1
+
+
+def _in_shard_map(context: mlir.LoweringRuleContext) -> bool:
+    return isinstance(context.module_context.axis_context, mlir.SPMDAxisContext)
 
 
 def _unvarying(type_: Any) -> ShapedArray:

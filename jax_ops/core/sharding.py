@@ -1,18 +1,22 @@
 """Runs a kernel on each shard of operands that are split over a mesh's Explicit or manual axes."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from math import prod
 
 import jax
 import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.typing import DTypeLike
 
 from .signature import Labels, Signature
 
 MeshAxes = tuple[str, ...]
 Splits = dict[Hashable, MeshAxes]
 """The mesh axes that split each label. A label that is whole has no entry."""
+Local = Callable[[Splits, Sequence[Array], MeshAxes], Sequence[Array]]
+Combine = Callable[[Sequence[Array], Sequence[Array], MeshAxes], Sequence[Array]]
 
 
 def mesh_of(types: Iterable[ShapedArray]) -> AbstractMesh:
@@ -20,19 +24,33 @@ def mesh_of(types: Iterable[ShapedArray]) -> AbstractMesh:
     return next((mesh for mesh in meshes if not mesh.empty), jax.sharding.get_abstract_mesh())
 
 
+def without_axes(mesh: AbstractMesh) -> AbstractMesh:
+    """The mesh under which one device's program is traced. It still names the kind of device."""
+    return AbstractMesh((), (), abstract_device=mesh.abstract_device)
+
+
 def find_splits(signature: Signature, types: Sequence[ShapedArray]) -> Splits:
-    """Where operands disagree, the earlier one has its way."""
+    """Those that the operands' types state."""
+    wishes = (
+        (label, entry if isinstance(entry, tuple) else (entry,))
+        for labels, type_ in zip(signature.operands, types, strict=True)
+        for label, entry in zip(labels, type_.sharding.spec.partitions, strict=True)
+        if entry is not None
+    )
+    return agree_on_splits(signature, wishes)
+
+
+def agree_on_splits(signature: Signature, wishes: Iterable[tuple[Hashable, MeshAxes]]) -> Splits:
+    """Takes the label and mesh axes of each array's axes. Where they disagree, the earlier wins."""
     splits: Splits = {}
     shared = signature.shared_labels()
-    for labels, type_ in zip(signature.operands, types, strict=True):
-        for label, entry in zip(labels, type_.sharding.spec.partitions, strict=True):
-            if label is None or entry is None or label in splits:
-                continue
-            axes = entry if isinstance(entry, tuple) else (entry,)
-            # Operands that each reduce an axis of their own can all split it over one mesh axis.
-            rivals = splits if label in shared else shared
-            if set(axes).isdisjoint(splitting(splits, rivals)):
-                splits[label] = axes
+    for label, axes in wishes:
+        if label is None or not axes or label in splits:
+            continue
+        # Operands that each reduce an axis of their own can all split it over one mesh axis.
+        rivals = splits if label in shared else shared
+        if set(axes).isdisjoint(splitting(splits, rivals)):
+            splits[label] = axes
     return splits
 
 
@@ -41,7 +59,7 @@ def splitting(splits: Splits, labels: Iterable[Hashable]) -> MeshAxes:
     return tuple(axis for label in labels for axis in splits.get(label, ()))
 
 
-def _spec(splits: Splits, labels: Labels) -> PartitionSpec:
+def spec_of(splits: Splits, labels: Labels) -> PartitionSpec:
     return PartitionSpec(*(splits.get(label) for label in labels))
 
 
@@ -61,7 +79,7 @@ def made_to_agree(
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
 
     def agreeing(operand: Array, type_: ShapedArray, labels: Labels) -> Array:
-        if (spec := _spec(splits, labels)) != type_.sharding.spec:
+        if (spec := spec_of(splits, labels)) != type_.sharding.spec:
             operand = jax.sharding.reshard(operand, NamedSharding(mesh, spec))
         if missing := varying - type_.manual_axis_type.varying:
             operand = lax.pcast(operand, tuple(sorted(missing)), to="varying")
@@ -77,7 +95,7 @@ def result_types(signature: Signature, types: Sequence[ShapedArray]) -> list[Sha
             shape=shape,
             dtype=dtype,
             weak_type=False,
-            sharding=NamedSharding(mesh, _spec(splits, labels)),
+            sharding=NamedSharding(mesh, spec_of(splits, labels)),
         )
         for shape, dtype, labels in signature.results
     ]
@@ -87,6 +105,15 @@ def zeros_of(type_: ShapedArray) -> Array:
     """Sharded as the type says."""
     sharding = type_.sharding if type_.sharding.mesh.explicit_axes else None
     return lax.broadcast(np.zeros((), type_.dtype), type_.shape, out_sharding=sharding)
+
+
+def shard_type(
+    shape: Sequence[int], dtype: DTypeLike, labels: Labels, splits: Splits, mesh: Mesh | AbstractMesh
+) -> ShapedArray:
+    """Uneven shards are all padded to the length of the first."""
+    parts = (prod(mesh.shape[axis] for axis in splits.get(label, ())) for label in labels)
+    shape = tuple(-(-size // n) for size, n in zip(shape, parts, strict=True))
+    return ShapedArray(shape, dtype, sharding=NamedSharding(AbstractMesh((), ()), PartitionSpec()))
 
 
 def can_map(types: Sequence[ShapedArray]) -> bool:
@@ -100,26 +127,30 @@ def can_map(types: Sequence[ShapedArray]) -> bool:
     return has_axes and plain and all(mesh.shape[axis] == 1 for axis in mesh.auto_axes)
 
 
-def on_each_shard(
-    local: Callable[[Splits, Sequence[Array], MeshAxes], Sequence[Array]],
-    combine: Callable[[Sequence[Array], Sequence[Array], MeshAxes], Sequence[Array]],
-    signature: Signature,
-    types: Sequence[ShapedArray],
-) -> Callable[..., Sequence[Array]]:
-    """Maps a kernel's `local` and `combine` over every mesh axis that isn't manual yet."""
-    mesh, splits = mesh_of(types), find_splits(signature, types)
+def on_one_shard(
+    local: Local, combine: Combine, signature: Signature, splits: Splits
+) -> Callable[..., tuple[Array, ...]]:
+    """The program of one device: a kernel's `local`, and then its `combine` if there is need."""
     combined = tuple(sorted({*splitting(splits, signature.reduced_labels())}))
 
     def on_shard(*shards: Array) -> tuple[Array, ...]:
         results = local(splits, shards, combined)
         return tuple(combine(results, shards, combined) if combined else results)
 
+    return on_shard
+
+
+def on_each_shard(
+    local: Local, combine: Combine, signature: Signature, types: Sequence[ShapedArray]
+) -> Callable[..., Sequence[Array]]:
+    """Maps `on_one_shard` over every mesh axis that isn't manual yet."""
+    mesh, splits = mesh_of(types), find_splits(signature, types)
     return jax.shard_map(
-        on_shard,
+        on_one_shard(local, combine, signature, splits),
         mesh=mesh,
         axis_names=frozenset(mesh.explicit_axes + mesh.auto_axes),
-        in_specs=tuple(_spec(splits, labels) for labels in signature.operands),
-        out_specs=tuple(_spec(splits, result.labels) for result in signature.results),
+        in_specs=tuple(spec_of(splits, labels) for labels in signature.operands),
+        out_specs=tuple(spec_of(splits, result.labels) for result in signature.results),
         check_vma=False,
     )
 

@@ -26,12 +26,17 @@ class Signature(NamedTuple):
     operands: Sequence[Labels]
     results: Sequence[Result]
 
+    @property
+    def arrays(self) -> list[Labels]:
+        """The labels of the operands, and then of the results."""
+        return [*self.operands, *(result.labels for result in self.results)]
+
     def reduced_labels(self) -> set[Hashable]:
         return {*chain(*self.operands)} - {*chain(*(result.labels for result in self.results))}
 
     def shared_labels(self) -> set[Hashable]:
         """Those that more than one array has."""
-        counts = Counter(chain(*self.operands, *(result.labels for result in self.results)))
+        counts = Counter(chain(*self.arrays))
         return {label for label, count in counts.items() if count > 1}
 
 

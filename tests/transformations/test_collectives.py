@@ -73,9 +73,7 @@ def test_leaves_are_counted_once_and_never_gathered(mesh, specs):
     (norm, gradient), lowered = run(mesh, function, leaves, specs)
     wanted = reference.euclidean_norm(joined(leaves))
     assert_matches([norm, gradient], [wanted, [leaf / wanted for leaf in leaves]])
-    assert {name for name, _ in collectives(lowered)} == {"all-reduce"}
-    if mesh.explicit_axes:
-        assert collectives(lowered) == [("all-reduce", 3)]
+    assert collectives(lowered) == [("all-reduce", 3)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8", "bool"])

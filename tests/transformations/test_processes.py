@@ -50,6 +50,23 @@ def everything(operands):
 jax.jit(everything).lower({name: RECORDS[name].arrays() for name in FAMILIES}).compile()
 """
 
+THRESHOLD_ON_AUTO_AXES = """
+import sys
+import jax
+import numpy as np
+import jax_ops
+
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_compilation_cache_dir", sys.argv[1])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
+mesh = jax.sharding.Mesh(jax.devices(), "x")
+x = jax.device_put(np.float32([1, 2, 3, 4]), jax.NamedSharding(mesh, jax.P("x")))
+jax.monitoring.register_event_listener(lambda event, **_: print(event))
+for limit in map(float, sys.argv[2:]):
+    print(np.asarray(jax.jit(lambda x: jax_ops.threshold(x, limit, implementation="native"))(x)))
+"""
+
 RUN_ARCHIVES = """
 import sys
 from pathlib import Path
@@ -86,10 +103,11 @@ def outputs(*processes):
     return printed
 
 
-def test_two_processes_train_as_one_does():
+@pytest.mark.parametrize("axis", ["Auto", pytest.param("Explicit", marks=pytest.mark.slow)])
+def test_two_processes_train_as_one_does(axis):
     with socket.create_server(("127.0.0.1", 0)) as vacant:
         address = f"127.0.0.1:{vacant.getsockname()[1]}"
-    options = ("--coordinator", address, "--processes", 2, "--process")
+    options = ("--axis", axis, "--coordinator", address, "--processes", 2, "--process")
     printed = outputs(*[start(ON_LOOPBACK, *options, process) for process in range(2)])
 
     with jax.default_matmul_precision("highest"):
@@ -110,6 +128,15 @@ def test_second_run_hits_the_persistent_cache(implementation, tmp_path):
     first, second = (outputs(start(COUNT_CACHE_HITS, tmp_path, implementation))[0] for _ in "12")
     assert "cache_misses" in first and "cache_hits" not in first
     assert "cache_hits" in second and "cache_misses" not in second
+
+
+def test_the_persistent_cache_tells_kernels_on_auto_axes_apart(tmp_path):
+    """The two programs differ only inside the compiler's callback, which the cache can't see."""
+    require_native()
+    outputs(start(THRESHOLD_ON_AUTO_AXES, tmp_path, 1))
+    (printed,) = outputs(start(THRESHOLD_ON_AUTO_AXES, tmp_path, 1, 3))
+    events = re.findall(r"cache_hits|cache_misses|\[.*\.\]", printed)
+    assert events == ["cache_hits", "[0. 2. 3. 4.]", "cache_misses", "[0. 0. 0. 4.]"]
 
 
 def test_archives_need_an_import_of_jax_ops_unless_they_are_xla(tmp_path):

@@ -20,6 +20,7 @@ from .harness import (
     expected,
     expected_with_gradient,
     floats_of,
+    kernels_in,
     of_floats,
     stacked,
     with_gradient,
@@ -39,12 +40,6 @@ def assert_stays_sharded(record, mesh, implementation):
     return lowered, results
 
 
-def kernels_in(lowered):
-    text = lowered.as_text(debug_info=True)
-    traces = {"native": "custom_call @jax_ops", "pallas": "pallas_call"}
-    return {name for name, trace in traces.items() if trace in text} or {"xla"}
-
-
 @everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
 def test_explicit_axes(record, backend):
     mesh = mesh_of(EXPLICIT)
@@ -54,24 +49,17 @@ def test_explicit_axes(record, backend):
     assert list(map(jax.typeof, gradient)) == list(map(jax.typeof, operands))
 
 
-@for_records()
-def test_auto_axes_run_on_xla(record):
-    lowered, _ = assert_stays_sharded(record, mesh_of(AUTO), None)
-    assert kernels_in(lowered) == {"xla"}
+@everywhere(native=RECORDS, xla=FAMILIES, gpu=["threshold"], quick=["scatter_nd_max"])
+def test_auto_axes(record, backend):
+    lowered, _ = assert_stays_sharded(record, mesh_of(AUTO), dispatch(backend))
+    assert kernels_in(lowered) == {backend.dispatch.implementation}
 
 
 @for_all_records(CORE)
 def test_explicit_beside_auto_axes(record):
-    assert_stays_sharded(record, mesh_of(EXPLICIT, AUTO), None)
-
-
-@pytest.mark.quick
-@only("native", "gpu", "tpu")
-@for_records(FAMILIES)
-def test_named_kernel_refuses_auto_axes(record, backend):
-    arrays = placed(mesh_of(AUTO), record.arrays(), record.specs)
-    with pytest.raises(NotImplementedError, match=r"Auto axes.*shard_map"):
-        jax.jit(record.function(dispatch(backend))).lower(*arrays)
+    require_native()
+    lowered, _ = assert_stays_sharded(record, mesh_of(EXPLICIT, AUTO), None)
+    assert kernels_in(lowered) == {"native"}
 
 
 @everywhere(native=DISTINCT, xla=["threshold"], gpu=_CHEAPEST, tpu=_CHEAPEST, quick=["threshold"])
