@@ -92,7 +92,12 @@ def test_a_device_is_known_only_to_its_own_folder_of_the_planner(folder):
 
 
 def test_nothing_lies_loose_beside_the_public_names():
-    assert {file.stem for file in _PACKAGE.glob("*.py")} == {"__init__", "__main__", "explanation", "optax"}
+    assert {file.stem for file in _PACKAGE.glob("*.py")} == {
+        "__init__",
+        "__main__",
+        "explanation",
+        "optax",
+    }
 
 
 def test_every_folder_has_a_rule():

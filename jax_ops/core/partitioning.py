@@ -18,15 +18,24 @@ import jax
 import numpy as np
 from jax import Array
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, use_abstract_mesh
 
 from ..native import library
 from .kernel import Arrays, Kernel, Types
-from .sharding import MeshAxes, Splits, agree_on_splits, mesh_of, on_one_shard, shard_type, spec_of, without_axes
+from .sharding import (
+    MeshAxes,
+    Splits,
+    agree_on_splits,
+    mesh_of,
+    on_one_shard,
+    shard_type,
+    spec_of,
+    without_axes,
+)
 from .signature import Signature
 
 

@@ -7,7 +7,14 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.sharding import (
+    AbstractMesh,
+    Mesh,
+    NamedSharding,
+    PartitionSpec,
+    auto_axes,
+    use_abstract_mesh,
+)
 from jax.typing import DTypeLike
 
 from .signature import Labels, Signature
@@ -108,7 +115,11 @@ def zeros_of(type_: ShapedArray) -> Array:
 
 
 def shard_type(
-    shape: Sequence[int], dtype: DTypeLike, labels: Labels, splits: Splits, mesh: Mesh | AbstractMesh
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    labels: Labels,
+    splits: Splits,
+    mesh: Mesh | AbstractMesh,
 ) -> ShapedArray:
     """Uneven shards are all padded to the length of the first."""
     parts = (prod(mesh.shape[axis] for axis in splits.get(label, ())) for label in labels)

@@ -36,6 +36,7 @@ def test_updates_whose_squares_overflow_are_clipped(clips):
     assert_close(clip.update(np.float32([3e30, 4e30]), clip.init(None))[0], [3, 4])
 
 
+@pytest.mark.slow
 def test_the_library_does_not_import_optax():
     code = "import sys, jax_ops; sys.exit('optax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -132,8 +132,8 @@ def collectives(lowered):
 def kernels_in(lowered):
     """The implementations in the compiled program. Before that, Auto axes show none."""
     text = lowered.compile().as_text()
-    traces = {"native": 'custom_call_target="jax_ops', "pallas": "pallas_call"}
-    return {name for name, trace in traces.items() if trace in text} or {"xla"}
+    traces = {"native": 'custom_call_target="jax_ops', "pallas": r"/jax_ops_\w+/while/"}
+    return {name for name, trace in traces.items() if re.search(trace, text)} or {"xla"}
 
 
 def _size(shape):

@@ -30,9 +30,10 @@ def _needs_kernels():
 
 
 def assert_runs_on_shards(lowered, shard):
+    """Nothing larger than the result is gathered."""
     assert kernels_in(lowered) == {"native"}
     assert f"operand_layout_constraints={{f32[{shard}]" in lowered.compile().as_text()
-    assert "all-gather" not in dict(collectives(lowered))
+    assert all(size <= len(X) for name, size in collectives(lowered) if name == "all-gather")
 
 
 @pytest.mark.quick

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 import jax_ops
 from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
 from tests.records.marks import everywhere, for_all_records, for_records
-from tests.support import normal, only, require_native
+from tests.support import normal, require_native
 
 from .harness import (
     assert_matches,
