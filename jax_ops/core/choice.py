@@ -35,8 +35,8 @@ class Choice:
 def choose(
     kernel: Kernel, types: Types, device: Profile | str, obstacle: str | None = None
 ) -> Choice | None:
-    """`device` is a profile, or the reason why the device has none. `obstacle` is the reason, if any,
-    why the program can hold no kernel.
+    """`device` is a profile, or the reason why the device has none. `obstacle` is the reason, if
+    any, why the program can hold no kernel.
 
     None means that the kernel is decomposed. Its parts then make their own choices and errors.
     """

@@ -45,7 +45,7 @@ def _implement(
     if choice and by_default and exporting:
         choice = choice if _is_safe_to_export(choice, device) else None
     if choice and choice.runs_kernel and partitioned:
-        devices = module.axis_context.device_assignment
+        devices = cast(Any, module.axis_context).device_assignment
         split = partial(partitioning.split_by_compiler, kernel, types, devices)
         return left_to_compiler(lambda *operands: list(split(*operands)), results)
     if choice and choice.runs_kernel:

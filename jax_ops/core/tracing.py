@@ -13,11 +13,12 @@ _ARRAYS = (jax.Array, np.ndarray, np.number, np.bool_, jax.ShapeDtypeStruct, Sha
 def split_arrays(tree: Any) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:
     """The leaves that are arrays, and a function that puts others in their places."""
     leaves, structure = jax.tree.flatten(tree)
+    count = len(leaves)
     others = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, _ARRAYS)}
 
     def rebuild(arrays: Iterable[Any]) -> Any:
         arrays = iter(arrays)
-        count = structure.num_leaves
-        return structure.unflatten(others[i] if i in others else next(arrays) for i in range(count))
+        leaves = [others[i] if i in others else next(arrays) for i in range(count)]
+        return jax.tree.unflatten(structure, leaves)
 
     return [leaf for i, leaf in enumerate(leaves) if i not in others], rebuild
