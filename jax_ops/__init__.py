@@ -5,6 +5,15 @@ serve the call; or "native", "pallas" or "xla", which raise NotImplementedError 
 """
 
 from .explanation import explain
+from .ops.adaptive_pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
+from .ops.avg_pooling import avg_pool1d, avg_pool2d, avg_pool3d
 from .ops.elementwise import relu, threshold, threshold_grad
 from .ops.pooling import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
 from .ops.pooling_1d_2d import (
@@ -24,6 +33,15 @@ from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 __version__ = "0.1.0"
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "clip_by_global_norm",
     "euclidean_norm",
     "explain",

@@ -150,7 +150,8 @@ void pool(const Call& call) {
   require(y.size == tiling.shape.product() && argmax.size == y.size,
           "a result does not have the planned size");
   require(y.dtype == x.dtype, "the buffers differ in dtype");
-  bool narrow = with_argmax && argmax.dtype == kDType<int32_t>, wide = argmax.dtype == kDType<int64_t>;
+  bool narrow = with_argmax && argmax.dtype == kDType<int32_t>,
+       wide = argmax.dtype == kDType<int64_t>;
   require(!with_argmax || wide || (narrow && pooling.volume() <= INT32_MAX),
           "argmax's dtype can't number the volume");
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .pool_shapes import FORMATS
+from .pool_layout import FORMATS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,16 +22,21 @@ _INPUT = """\
   x: An array of floats, integers or bools in `data_format`. N stands for any number of batch axes,
     or none. Batch and channels may be empty, but spatial axes may not."""
 
-_WINDOW = """\
-  kernel_size: How many inputs (taps) a window reads along an axis. This and the next three
-    arguments are static integers, or sequences with one entry or one for each spatial axis.
+_SIZE_STRIDE_PADDING = """\
+  kernel_size: How many inputs (taps) a window reads along an axis. This, stride, padding and
+    dilation are static integers, or sequences with one entry or one for each spatial axis.
   stride: The step between windows. None or an empty sequence means `kernel_size`.
   padding: For an axis, one number for both ends, from 0 to `kernel_size // 2`; or a `(low, high)`
     pair of any size from 0, as in `[(0, 1)]`. Without `ceil_mode`, it may also be "VALID" (none) or
-    "SAME" (enough for `ceil(n / stride)` outputs from `n` inputs), in either letter case.
-  dilation: The step between the taps of a window.
+    "SAME" (enough for `ceil(n / stride)` outputs from `n` inputs), in either letter case."""
+
+_DILATION = "  dilation: The step between the taps of a window."
+
+_CEIL_MODE = """\
   ceil_mode: Whether to keep a last window that overhangs the padded input. It is kept only if it
     starts before the input ends."""
+
+_WINDOW = f"{_SIZE_STRIDE_PADDING}\n{_DILATION}\n{_CEIL_MODE}"
 
 _DATA_FORMAT = """\
   data_format: "{channels_first}" for channels first, or "{channels_last}" for channels last."""
@@ -107,6 +112,65 @@ Args:
 
 Returns:
   An array in the dtype and format of `y`: zeros, with each `y` written at its `argmax`."""
+
+_FLOAT_INPUT = """\
+  x: A float array in `data_format`. N stands for any number of batch axes, or none. Batch and
+    channels may be empty, but spatial axes may not."""
+
+AVG_POOL = f"""\
+The output's size is that of max pooling. 16-bit floats are summed in float32 and rounded once. A
+window with no tap inside the input gives 0. The gradient keeps nothing from the forward pass.
+
+Args:
+{_FLOAT_INPUT}
+{_SIZE_STRIDE_PADDING}
+{_CEIL_MODE}
+  count_include_pad: Whether the divisor counts the taps in the padding. It never counts those that
+    `ceil_mode` hangs past the padding.
+  divisor_override: A static integer other than 0 that replaces the divisor. 1 gives sums.
+{_DILATION}
+{_DATA_FORMAT}
+{_IMPLEMENTATION}
+
+Returns:
+  The means, in the dtype and format of `x`."""
+
+_ADAPTIVE_RULE = """\
+Along an axis of length `n` with `o` outputs, window `i` is
+`[floor(i * n / o), ceil((i + 1) * n / o))`. `o` may exceed `n`."""
+
+_OUTPUT_SIZE = """\
+  output_size: A static integer of at least 0, or a sequence with one for each spatial axis. An
+    entry of None keeps that axis. 1 gives a global pool."""
+
+ADAPTIVE_AVG_POOL = f"""\
+{_ADAPTIVE_RULE}
+
+16-bit floats are summed in float32 and rounded once.
+
+Args:
+{_FLOAT_INPUT}
+{_OUTPUT_SIZE}
+{_DATA_FORMAT}
+{_IMPLEMENTATION}
+
+Returns:
+  The means, in the dtype and format of `x`."""
+
+ADAPTIVE_MAX_POOL = f"""\
+{_ADAPTIVE_RULE}
+
+The first maximum wins a tie. A NaN beats every number, and the last NaN wins. Only the winner gets
+a gradient.
+
+Args:
+{_INPUT}
+{_OUTPUT_SIZE}
+{_DATA_FORMAT}
+{_IMPLEMENTATION}
+
+Returns:
+  The maxima, in the dtype and format of `x`."""
 
 
 def documented(text: str, rank: int) -> Callable[[Function], Function]:

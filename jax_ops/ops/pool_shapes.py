@@ -1,32 +1,31 @@
 """The shape rules of pooling in one, two and three dimensions."""
 
 from collections.abc import Sequence
-from math import prod
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..tiling.adaptive import Divisor
 from ..tiling.window import UNIT, Window
 from .arguments import FLOATS, INTEGERS, Check, surely_less
+from .pool_layout import Layout, is_channels_last
 
 Sizes = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]] | str
 
 ORDERED = (*FLOATS, *INTEGERS, np.dtype(bool))
 """The dtypes that have a maximum."""
-FORMATS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 _FARTHEST = 2**55
 """Kernels add a few positions in 64 bits."""
 
 
-class Pooling(NamedTuple):
+@dataclass(frozen=True)
+class Pooling(Layout):
     """A pool's attributes, with one entry for each spatial axis."""
 
-    check: Check
-    channels_last: bool
     kernel_size: tuple[int, ...]
     stride: tuple[int, ...]
     padding: tuple[tuple[int, int], ...] | str
@@ -34,46 +33,23 @@ class Pooling(NamedTuple):
     dilation: tuple[int, ...]
     ceil_mode: bool
 
-    @property
-    def rank(self) -> int:
-        return len(self.kernel_size)
-
-    def space(self, array: Array) -> slice:
-        """Returns the slice of the array's shape that holds the spatial axes."""
-        end = array.ndim - self.channels_last
-        return slice(end - self.rank, end)
-
-    def volume(self, array: Array) -> int:
-        return prod(array.shape[self.space(array)])
-
-    def with_space(self, array: Array, sizes: Sequence[int]) -> tuple[int, ...]:
-        shape = list(array.shape)
-        shape[self.space(array)] = sizes
-        return tuple(shape)
-
-    def to_3d(self, array: Array) -> Array:
-        first = self.space(array).start
-        return jnp.expand_dims(array, range(first, first + 3 - self.rank))
-
-    def from_3d(self, array: Array) -> Array:
-        first = array.ndim - self.channels_last - 3
-        return jnp.squeeze(array, range(first, first + 3 - self.rank))
-
-    def check_input(self, argument: str, array: Array, dtypes: tuple[np.dtype, ...]) -> None:
-        self.check.has_dtype(argument, array, dtypes)
-        layout = FORMATS[self.rank][self.channels_last]
-        if array.ndim <= self.rank:
-            wanted = f"of rank {self.rank + 2} ({layout}), with any number of batch axes for N"
-            raise ValueError(self.check.error(argument, wanted, f"shape {array.shape}"))
-        if 0 in array.shape[self.space(array)]:
-            wanted = f"non-empty along each spatial axis of {layout}"
-            raise ValueError(self.check.error(argument, wanted, f"shape {array.shape}"))
-
     def windows(self, x: Array) -> tuple[Window, ...]:
         """Returns the window along each axis of the equivalent 3-D pool."""
         windows = [self._window(axis, n) for axis, n in enumerate(x.shape[self.space(x)])]
         self.check.allocatable("padding", self.with_space(x, [w.outputs for w in windows]))
         return (UNIT,) * (3 - self.rank) + tuple(map(self._trimmed, windows))
+
+    def padded_counts(self, x: Array) -> tuple[Divisor, ...]:
+        """How many taps lie in the input or its padding. Only a last window can hang past that."""
+        counts = [(1, 1)] * (3 - self.rank)
+        for axis, n in enumerate(x.shape[self.space(x)]):
+            window = self._window(axis, n)
+            last = window.size
+            if self.ceil_mode and not isinstance(self.padding, str):
+                room = n + sum(self.padding[axis]) - (window.outputs - 1) * window.stride
+                last = jax.core.min_dim(last, jax.core.max_dim(1, -(-room // window.dilation)))
+            counts.append((window.size, last))
+        return tuple(counts)
 
     def _window(self, axis: int, inputs: int) -> Window:
         size, stride, dilation = self.kernel_size[axis], self.stride[axis], self.dilation[axis]
@@ -125,9 +101,7 @@ def parse_pooling(
             raise ValueError(check.error(argument, "at least 1", given))
         return sizes * (rank // len(sizes))
 
-    if not isinstance(data_format, str) or data_format.upper() not in FORMATS[rank]:
-        wanted = " or ".join(map(repr, FORMATS[rank]))
-        raise ValueError(check.error("data_format", wanted, repr(data_format)))
+    channels_last = is_channels_last(check, rank, data_format)
     ceil_mode = check.flag("ceil_mode", ceil_mode)
     sizes = per_axis("kernel_size", kernel_size)
     pads: tuple[tuple[int, int], ...] | str
@@ -141,7 +115,8 @@ def parse_pooling(
         pads = _pairs(check, padding, sizes)
     return Pooling(
         check,
-        channels_last=data_format.upper().endswith("C"),
+        rank,
+        channels_last,
         kernel_size=sizes,
         stride=sizes if stride is None else per_axis("stride", stride, if_empty=sizes),
         padding=pads,

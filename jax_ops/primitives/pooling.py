@@ -9,15 +9,17 @@ import numpy as np
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.signature import Signature
+from ..tiling.adaptive import AnyWindow
 from ..tiling.problems.pooling import PoolProblem
 from ..tiling.profile import Shape
-from ..tiling.window import Window
 from .spatial import Spatial, summed_to
 
 
 @dataclass(frozen=True)
-class _Pooling(Spatial):
-    windows: tuple[Window, ...]
+class Pooling(Spatial):
+    """What the kernels of max and average pooling share."""
+
+    windows: tuple[AnyWindow, ...]
 
     @property
     def rank(self) -> int:
@@ -32,6 +34,8 @@ class _Pooling(Spatial):
         return tuple(window.outputs for window in self.windows)
 
     def _problem(self, types: Types, index_dtype: np.dtype | None, backward: bool) -> PoolProblem:
+        if not all(hasattr(window, "span") for window in self.windows):
+            return None
         return PoolProblem(
             batch=prod(self._batch(types)),
             windows=self.windows,
@@ -49,7 +53,7 @@ class _Pooling(Spatial):
 
 @register
 @dataclass(frozen=True)
-class MaxPool(_Pooling):
+class MaxPool(Pooling):
     """Returns the maximum of each window of x, and its argmax if there is an `index_dtype`."""
 
     index_dtype: np.dtype | None
@@ -88,7 +92,7 @@ class MaxPool(_Pooling):
 
 @register
 @dataclass(frozen=True)
-class MaxPoolGrad(_Pooling):
+class MaxPoolGrad(Pooling):
     """Adds each element of grad at its argmax. It takes (grad, argmax)."""
 
     name = "max_pool3d_grad_with_argmax"
@@ -111,7 +115,7 @@ class MaxPoolGrad(_Pooling):
 
 @register
 @dataclass(frozen=True)
-class TakeAtArgmax(_Pooling):
+class TakeAtArgmax(Pooling):
     """Reads x at each argmax. It is a primitive so that its transpose is the gradient's kernel."""
 
     name = key = "take_at_argmax"

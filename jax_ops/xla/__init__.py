@@ -4,7 +4,7 @@ Batch and channel axes are never reshaped, so the compiler can shard them withou
 """
 
 from ..common.backend import Backend, Entry
-from . import elementwise, pooling, reduction, scatter
+from . import avg_pooling, elementwise, pooling, reduction, scatter
 
 BACKEND = Backend(
     "xla",
@@ -13,6 +13,8 @@ BACKEND = Backend(
         "sum_squares": Entry(reduction.sum_squares),
         "pool": Entry(pooling.pool),
         "pool_grad": Entry(pooling.pool_grad),
+        "avg_pool": Entry(avg_pooling.avg_pool),
+        "avg_pool_grad": Entry(avg_pooling.avg_pool_grad),
         "take_at_argmax": Entry(pooling.take_at_argmax),
         "scatter": Entry(scatter.scatter, run_partitioned=scatter.scatter_across_devices),
         "count_ties": Entry(scatter.count_ties),

@@ -1,11 +1,8 @@
 """Max pooling of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
 
-from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,41 +11,22 @@ from ..common.batches import map_batch
 from ..common.combiners import MAX
 from ..common.indexing import gather_or_zero
 from ..common.numerics import sum_dtype
-from ..tiling.window import Window
+from ..tiling.adaptive import AnyWindow
+from .windows import reduce_windows
 
 
 def pool(
-    x: Array, *, windows: tuple[Window, ...], channels_last: bool, index_dtype: np.dtype | None
+    x: Array, *, windows: tuple[AnyWindow, ...], channels_last: bool, index_dtype: np.dtype | None
 ) -> list[Array]:
     """Returns y, and argmax if there is an `index_dtype`."""
-    first = x.ndim - 3 - channels_last
-
-    def per_axis(attribute: Callable[[Window], Any], elsewhere: Any) -> list[Any]:
-        return [elsewhere] * first + list(map(attribute, windows)) + [elsewhere] * channels_last
-
-    geometry: dict[str, Any] = {
-        "window_dimensions": per_axis(lambda w: w.size, 1),
-        "window_strides": per_axis(lambda w: w.stride, 1),
-        "padding": per_axis(_padding, (0, 0)),
-        "window_dilation": per_axis(lambda w: w.dilation, 1),
-    }
-    lowest = MAX.identity(x.dtype)
+    first, lowest = x.ndim - 3 - channels_last, MAX.identity(x.dtype)
     if index_dtype is None:
-        results = [lax.reduce_window(x, lowest, MAX.step, **geometry)]
-    else:
-        volume = x.shape[first : first + 3]
-        indices = lax.iota(index_dtype, prod(volume)).reshape(volume)
-        indices = lax.broadcast_in_dim(indices, x.shape, range(first, first + 3))
-        nothing = (lowest, np.array(-1, index_dtype))
-        results = lax.reduce_window((x, indices), nothing, _winner, **geometry)
-    # A trimmed window may fit the input more often than the one that was asked for.
-    wanted = tuple(per_axis(lambda w: slice(w.outputs), slice(None)))
-    return [result[wanted] for result in results]
-
-
-def _padding(window: Window) -> tuple[int, int]:
-    after = window.inputs_under(window.outputs) - window.padding - window.inputs
-    return window.padding, jax.core.max_dim(after, 0)
+        return reduce_windows([x], [lowest], MAX.step, windows, first)
+    volume = x.shape[first : first + 3]
+    indices = lax.iota(index_dtype, prod(volume)).reshape(volume)
+    indices = lax.broadcast_in_dim(indices, x.shape, range(first, first + 3))
+    nothing = [lowest, np.array(-1, index_dtype)]
+    return reduce_windows([x, indices], nothing, _winner, windows, first)
 
 
 def _winner(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -64,7 +42,7 @@ def _winner(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arra
 
 
 def pool_grad(
-    grad: Array, argmax: Array, *, windows: tuple[Window, ...], channels_last: bool
+    grad: Array, argmax: Array, *, windows: tuple[AnyWindow, ...], channels_last: bool
 ) -> Array:
     volume = tuple(window.inputs for window in windows)
     first = grad.ndim - 3 - channels_last

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -52,7 +51,9 @@ def test_drawn_windows_in_pieces_with_an_overlapping_last_strip(backend, kind, b
         case, least = call
         problems = (plan.problem for plan in plans(backend.dispatch, case))
         problem = next(problem for problem in problems if problem.backward == backward)
-        profile = next((p for p in cramped_profiles(least) if redoes_a_piece(problem.plan(p))), None)
+        profile = next(
+            (p for p in cramped_profiles(least) if redoes_a_piece(problem.plan(p))), None
+        )
         assume(profile)
         check(DispatchOptions("pallas", profile), case)
 
@@ -70,4 +71,6 @@ def test_on_the_real_profile(backend):
     options = {"data_format": "NDHWC", "implementation": replace(backend.dispatch, checked=False)}
     gradient = partial(jax_ops.max_pool3d_grad_with_argmax, x, grad, argmax, *window, **options)
     assert redoes_a_piece(jax_ops.explain(gradient)[0].plan)
-    assert_same(gradient(), reference.max_pool_grad(x.shape, grad, argmax, data_format="NDHWC"), "f4")
+    assert_same(
+        gradient(), reference.max_pool_grad(x.shape, grad, argmax, data_format="NDHWC"), "f4"
+    )

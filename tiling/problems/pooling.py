@@ -1,8 +1,9 @@
-"""Max pooling and its gradient."""
+"""Max and average pooling, and their gradients."""
 
 from dataclasses import dataclass, replace
 from math import prod
 
+from ..adaptive import AnyWindow, Divisor
 from ..plan import Plan
 from ..planner import Problem
 from ..profile import Shape
@@ -60,7 +61,8 @@ class PoolPlan(Plan):
     def result_shape(self, operand_shape: Shape, channels_last: bool) -> Shape:
         """With the operand's own batch and channel axes, which the plan has merged."""
         first = len(operand_shape) - 3 - channels_last
-        return (*operand_shape[:first], *self.shape[1:4], *operand_shape[first + 3 :])
+        space = self.problem.unmerged or self.shape[1:4]
+        return (*operand_shape[:first], *space, *operand_shape[first + 3 :])
 
     @property
     def halo(self) -> Shape:
@@ -74,14 +76,18 @@ class PoolProblem(Problem):
     """Channels-first is the case of one channel, with the real channels counted in the batch."""
 
     batch: int
-    windows: tuple[Window, ...]
+    windows: tuple[AnyWindow, ...]
     channels: int
     itemsize: int
     index_itemsize: int
     """The itemsize of argmax; 0 if there is none."""
     backward: bool
+    divisors: tuple[Divisor, ...] = ()
+    """Along each axis, for a pool of means. A pool of maxima has none."""
     shares_operand: bool = False
     """Whether several examples read the same grad or argmax."""
+    unmerged: Shape = ()
+    """The result's spatial lengths, if axes have been merged."""
 
     @property
     def input_shape(self) -> Shape:
@@ -110,13 +116,34 @@ class PoolProblem(Problem):
 
     def reach(self, tile: Shape) -> Shape:
         """The box that a tile reads: of the padded input, or for the gradient of the output."""
-        extent = Window.outputs_over if self.backward else Window.inputs_under
-        return (tile[0], *map(extent, self.windows, tile[1:4]), tile[4])
+        sides = zip(self.windows, tile[1:4], strict=True)
+        space = (w.outputs_over(n) if self.backward else w.inputs_under(n) for w, n in sides)
+        return (tile[0], *space, tile[4])
 
     def with_whole_axes_merged(self) -> "PoolProblem":
-        """The last axes that one window covers whole are one run in memory, so they become one."""
-        *outer, row = self.windows
-        while row.covers_axis and outer and outer[-1].covers_axis:
-            length = row.inputs * outer.pop().inputs
-            row = replace(row, inputs=length, size=length, stride=length)
-        return replace(self, windows=(*outer, *[UNIT] * (2 - len(outer)), row))
+        """Where one window covers a whole row, it runs on into the next, so the two axes are one.
+
+        Flat indices stay the same. A global pool becomes one row.
+        """
+        windows, divisors = [*self.windows], [*self.divisors]
+        for _ in range(2):
+            *outer, rows, row = windows
+            if not row.covers_axis or not (merged := _merged(rows, row.inputs)):
+                break
+            windows = [UNIT, *outer, merged]
+            if divisors and (of_rows := divisors[1]) and (of_row := divisors[2]):
+                divisors = [(1, 1), divisors[0], (of_rows[0] * of_row[1], of_rows[1] * of_row[1])]
+        unmerged = self.unmerged or self.written_shape[1:4]
+        return replace(self, windows=tuple(windows), divisors=tuple(divisors), unmerged=unmerged)
+
+
+def _merged(rows: AnyWindow, length: int) -> AnyWindow | None:
+    """The windows of `rows`, counted in the elements of rows of this length, if they can be."""
+    if length == 1:
+        return rows
+    if not isinstance(rows, Window) or (rows.dilation > 1 and rows.size > 1):
+        return None
+    inputs, size, stride, padding = (
+        n * length for n in (rows.inputs, rows.size, rows.stride, rows.padding)
+    )
+    return Window(inputs, rows.outputs, size, stride, padding, 1)

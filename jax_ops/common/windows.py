@@ -1,0 +1,67 @@
+"""Where windows lie and what they are divided by, for traced arrays of output positions."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..tiling.adaptive import AdaptiveWindow, AnyWindow, Divisor
+from ..tiling.window import Window
+
+
+def taps_inside(window: AnyWindow, output: Array) -> tuple[Array, Array | None]:
+    """A window's first input, and its number of taps from there; None if all are always inside."""
+    if isinstance(window, AdaptiveWindow):
+        n, o = window.ratio
+        first = _quotient(output * n, o)
+        return first, _quotient(output * n + (n + o - 1), o) - first
+    start, dilation = output * window.stride - window.padding, window.dilation
+    if window.is_always_inside:
+        return start, None
+    skipped = _quotient(jnp.maximum(-start, 0) + (dilation - 1), dilation)
+    first = start + skipped * dilation
+    before_end = _quotient(window.inputs + dilation - 1 - first, dilation)
+    return first, jnp.minimum(window.size - skipped, before_end)
+
+
+def divisor_of(
+    windows: Sequence[AnyWindow],
+    divisors: Sequence[Divisor],
+    outputs: Sequence[Array],
+    dtype: np.dtype,
+) -> Any:
+    """For the windows at these positions along each axis. It is a scalar if they all share it."""
+    factors = map(factor_of, windows, divisors, outputs, [dtype] * len(windows))
+    with np.errstate(over="ignore"):
+        return reduce(lambda a, b: a * b, factors)
+
+
+def factor_of(window: AnyWindow, divisor: Divisor, output: Array, dtype: np.dtype) -> Any:
+    """One axis's part of the divisor."""
+    if divisor is None:
+        _, count = taps_inside(window, output)
+        if count is not None:
+            return jnp.maximum(count, 1).astype(dtype)
+        assert isinstance(window, Window)
+        return as_float(window.size, dtype)
+    usual, last = (as_float(count, dtype) for count in divisor)
+    return (
+        usual if divisor[0] == divisor[1] else jnp.where(output < window.outputs - 1, usual, last)
+    )
+
+
+def as_float(count: int, dtype: np.dtype) -> Any:
+    """A count of any size, which may be symbolic."""
+    if jax.export.is_symbolic_dim(count):
+        return jnp.asarray(count, dtype)
+    largest = int(np.finfo(dtype).max)
+    return dtype.type(float(max(-largest, min(count, largest))))
+
+
+def _quotient(dividend: Array, divisor: int) -> Array:
+    """Rounds toward zero, which is cheaper than `//`."""
+    return dividend if divisor == 1 else lax.div(dividend, dividend.dtype.type(divisor))

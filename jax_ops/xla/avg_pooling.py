@@ -1,0 +1,94 @@
+"""Average pooling of arrays (..., D, H, W), or (..., D, H, W, C) if `channels_last`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..common.numerics import sum_dtype
+from ..common.windows import as_float
+from ..tiling.adaptive import AdaptiveWindow, AnyWindow, Divisor
+from ..tiling.window import Window
+from .windows import adaptive_bounds, reduce_windows
+
+
+def avg_pool(
+    x: Array, *, windows: tuple[AnyWindow, ...], divisors: tuple[Divisor, ...], channels_last: bool
+) -> Array:
+    sums = _sums(x.astype(sum_dtype(x.dtype)), x.ndim - 3 - channels_last, *windows)
+    return _divided(sums, windows, divisors, channels_last).astype(x.dtype)
+
+
+def avg_pool_grad(
+    grad: Array,
+    *,
+    windows: tuple[AnyWindow, ...],
+    divisors: tuple[Divisor, ...],
+    channels_last: bool,
+) -> Array:
+    shares = _divided(grad.astype(sum_dtype(grad.dtype)), windows, divisors, channels_last)
+    for axis, window in reversed([*enumerate(windows, grad.ndim - 3 - channels_last)]):
+        shares = _spread(shares, axis, window)
+    return shares.astype(grad.dtype)
+
+
+def _sums(x: Array, first: int, *windows: AnyWindow) -> Array:
+    return reduce_windows([x], [np.zeros((), x.dtype)], lax.add, windows, first)[0]
+
+
+def _spread(shares: Array, axis: int, window: AnyWindow) -> Array:
+    """The transpose of `_sums` along one axis."""
+    if isinstance(window, AdaptiveWindow):
+        return _sums(shares, axis, window.transposed)
+
+    def resized(*lengths: int) -> tuple[int, ...]:
+        return (*shares.shape[:axis], *lengths, *shares.shape[axis + 1 :])
+
+    def padded(x: Array, low: int, high: int, interior: int) -> Array:
+        pads = [(low, high, interior) if a == axis else (0, 0, 0) for a in range(x.ndim)]
+        return lax.pad(x, np.zeros((), x.dtype), pads)
+
+    if window.outputs == 1 or (window.size, window.dilation) == (window.stride, 1):
+        # No input has two windows. The transpose of `reduce_window` would still visit every tap.
+        taps = jnp.repeat(shares, window.size, axis)
+        after = window.inputs + window.padding - window.inputs_under(window.outputs)
+        return padded(taps, -window.padding, after, window.dilation - 1)
+    x = jax.ShapeDtypeStruct(resized(window.inputs), shares.dtype)
+    return jax.linear_transpose(lambda x: _sums(x, axis, window), x)(shares)[0]
+
+
+def _divided(
+    sums: Array, windows: tuple[AnyWindow, ...], divisors: tuple[Divisor, ...], channels_last: bool
+) -> Array:
+    divisor = jnp.ones((1,) * sums.ndim, sums.dtype)
+    for axis, pair in enumerate(zip(windows, divisors, strict=True), sums.ndim - 3 - channels_last):
+        factors = jnp.asarray(_factors(*pair, sums.dtype), sums.dtype).reshape(-1)
+        divisor *= lax.broadcast_in_dim(
+            factors, [factors.size if a == axis else 1 for a in range(sums.ndim)], [axis]
+        )
+    return sums / divisor
+
+
+def _factors(window: AnyWindow, divisor: Divisor, dtype: np.dtype) -> Any:
+    """One axis's part of the divisor: a number for each output, or one for all."""
+    if divisor is None:
+        return adaptive_bounds(window)[1] if isinstance(window, AdaptiveWindow) else _inside(window)
+    usual, last = (as_float(count, dtype) for count in divisor)
+    if divisor[0] == divisor[1]:
+        return usual
+    return jnp.where(jnp.arange(window.outputs) < window.outputs - 1, usual, last)
+
+
+def _inside(window: Window) -> Any:
+    """How many taps of each window lie inside the input, or 1 if none does."""
+    symbolic = jax.export.is_symbolic_dim(window.inputs)
+    if not symbolic and window.is_always_inside:
+        return float(window.size)
+    xp: Any = jnp if symbolic or window.extent < 2**31 else np
+    start = xp.arange(window.outputs) * window.stride - window.padding
+    before = xp.maximum(0, -(start // window.dilation))
+    return xp.maximum(
+        1, xp.minimum(window.size, -((start - window.inputs) // window.dilation)) - before
+    )
