@@ -191,7 +191,7 @@ void sum_leaves(const Call& call) {
     std::fill_n(sums, box.extent[0], 0);
     int64_t at = box.origin[1], end = at + box.extent[1];
     while (at < end) {
-      size_t index = std::ranges::upper_bound(starts, at) - starts.begin() - 1;
+      size_t index = std::upper_bound(starts.begin(), starts.end(), at) - starts.begin() - 1;
       const Array& leaf = call.operands[index];
       int64_t length = leaf.size / batch, columns = std::min(end, starts[index + 1]) - at;
       Summable::dispatch(leaf.dtype, [&]<class T>(T) {

@@ -11,8 +11,7 @@ namespace floats16 {
 template <int N>
 JAX_OPS_INLINE inline Vec<uint32_t, N> widen(Vec<int16_t, N> bits) {
   if constexpr (N <= 4) {
-    return (Vec<uint32_t, N>)__builtin_shufflevector(bits, decltype(bits){}, 0, 8, 1, 9, 2, 10, 3,
-                                                     11);
+    return (Vec<uint32_t, N>)shuffle<0, 8, 1, 9, 2, 10, 3, 11>(bits, decltype(bits){});
 #ifdef __AVX2__
   } else if constexpr (N == 8) {
     return (Vec<uint32_t, N>)_mm256_cvtepu16_epi32((__m128i)bits);
@@ -28,7 +27,7 @@ template <int N>
 JAX_OPS_INLINE inline Vec<int16_t, N> narrow(Vec<uint32_t, N> bits) {
   if constexpr (N <= 4) {
     auto pairs = (Vec<int16_t, 8>)bits;
-    return __builtin_shufflevector(pairs, pairs, 0, 2, 4, 6, 0, 2, 4, 6);
+    return shuffle<0, 2, 4, 6, 0, 2, 4, 6>(pairs, pairs);
   } else {
     return __builtin_convertvector(bits, Vec<int16_t, N>);
   }
