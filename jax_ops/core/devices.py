@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+from jax.sharding import AbstractDevice
 
 from ..tiling import PROFILES, Profile
+from ..tiling.tpu import profile_of_chip
 
 _BEFORE_AMPERE = re.compile(r"Tesla|GTX|TITAN|Quadro|RTX 20\d\d\b|\b([KMPV]\d+|T4G?|MX\d+)\b")
 _CAPABILITY_BY_NAME = {
@@ -30,17 +32,43 @@ def profile_for(platform: str, client: Any = None) -> Profile | str:
     """
     if platform == "cpu":
         return PROFILES["cpu"]
-    if platform not in ("cuda", "tpu"):
-        return f"there are no kernels for the {platform} platform"
-    kind, capability = _describe_device("gpu" if platform == "cuda" else platform, client)
+    if platform == "cuda":
+        return _gpu_profile(client)
     if platform == "tpu":
-        return PROFILES["tpu-v6e" if re.search(r"v6|7x", kind) else "tpu-v5e"]
+        return _tpu_profile(client)
+    return f"there are no kernels for the {platform} platform"
+
+
+def _gpu_profile(client: Any) -> Profile | str:
+    kind, capability = _describe_card(client)
     if not capability:
         named = (c for pattern, c in _CAPABILITY_BY_NAME.items() if re.search(pattern, kind))
         capability = next(named, None)
     if float(capability) < 8 if capability else _BEFORE_AMPERE.search(kind):
         return f"the GPU kernels need compute capability 8.0, which a {kind} lacks"
     return replace(PROFILES["h100"], compute_capability=capability)
+
+
+def _tpu_profile(client: Any) -> Profile | str:
+    """From the figures that Pallas has for the chip. With no chip in sight, that is a v5e."""
+    from jax.experimental.pallas import tpu as pltpu  # Slow to import.
+
+    mesh = jax.sharding.get_abstract_mesh()
+    candidates = [mesh.abstract_device, *_devices("tpu", client)]
+    if not (chip := next((d for d in candidates if d and d.platform == "tpu"), None)):
+        return PROFILES["tpu-v5e"]
+    device = AbstractDevice(chip.device_kind, chip.num_cores or 1, "tpu")
+    with jax.sharding.use_abstract_mesh(mesh.update(abstract_device=device)):
+        if not pltpu.is_tpu_device():
+            return f"Pallas in JAX {jax.__version__} does not know the {chip.device_kind}"
+        info = pltpu.get_tpu_info()
+    return profile_of_chip(
+        f"tpu-{info.chip_version}",
+        cores=info.num_cores,
+        vmem_bytes=info.vmem_capacity_bytes,
+        smem_bytes=info.smem_capacity_bytes,
+        vector=(info.num_sublanes, info.num_lanes),
+    )
 
 
 def default_device() -> jax.Device:
@@ -56,13 +84,18 @@ def default_platform() -> str:
     return "cuda" if "cuda" in device.client.platform_version else "rocm"
 
 
-def _describe_device(platform: str, client: Any) -> tuple[str, str | None]:
+def _devices(platform: str, client: Any) -> list[Any]:
+    return [d for d in (client or default_device().client).devices() if d.platform == platform]
+
+
+def _describe_card(client: Any) -> tuple[str, str | None]:
     """Lowering is told no device, so this asks the mesh, and then looks at all that could be meant.
 
     Only the oldest and the newest cards lack kernels, so of mixed cards one of those decides.
     """
-    devices = [d for d in (client or default_device().client).devices() if d.platform == platform]
-    found = [(d.device_kind, getattr(d, "compute_capability", None)) for d in devices]
+    found = [
+        (d.device_kind, getattr(d, "compute_capability", None)) for d in _devices("gpu", client)
+    ]
     if (meshed := jax.sharding.get_abstract_mesh().abstract_device) is not None:
         return meshed.device_kind, dict(found).get(meshed.device_kind)
     found.sort(key=lambda card: float(card[1] or 0))

@@ -8,13 +8,14 @@ from ..problems.elementwise import ElementwiseProblem
 from ..problems.pooling import PoolProblem
 from ..problems.reduction import ReductionProblem
 from ..problems.scatter import ScatterProblem
-from ..profile import Profile
+from ..profile import Profile, Shape
 from .pooling import plan_pool
 from .scatter import plan_sweep
 from .streaming import plan_elementwise, plan_reduction
 
 VMEM_BYTES = 16 << 20
 """What every TPU gives a kernel. Only a tile that can't be made smaller exceeds `scratch_bytes`."""
+SMEM_BYTES = 1 << 20
 
 TPU_V5E = Profile(
     name="tpu-v5e",
@@ -26,7 +27,7 @@ TPU_V5E = Profile(
     cores=1,
     bytes_per_core=1 << 20,
     scratch_bytes=4 << 20,  # Blocks of about 1 MiB, which hide the cost of a grid step.
-    scalar_bytes=768 << 10,  # Of 1 MiB of SMEM.
+    scalar_bytes=SMEM_BYTES * 3 // 4,
     staged=True,
     alignment=1,
     burst_bytes=32 << 10,
@@ -35,6 +36,25 @@ TPU_V5E = Profile(
 )
 
 TPU_V6E = replace(TPU_V5E, name="tpu-v6e", scratch_bytes=8 << 20)
+
+
+def profile_of_chip(
+    name: str, *, cores: int, vmem_bytes: int, smem_bytes: int, vector: Shape
+) -> Profile | str:
+    """The profile of any TPU, or else the reason why the kernels don't fit it."""
+    if vector != TPU_V5E.block:
+        have, need = ("x".join(map(str, shape)) for shape in (vector, TPU_V5E.block))
+        return f"the TPU kernels are written for vectors of {need}, and {name} has {have}"
+    if smem_bytes < SMEM_BYTES:
+        return (
+            f"the TPU kernels need {SMEM_BYTES >> 10} KiB of scalar memory,"
+            f" and {name} has {smem_bytes >> 10}"
+        )
+    if name == TPU_V5E.name:
+        return TPU_V5E
+    scratch_bytes = min(vmem_bytes // 4, TPU_V6E.scratch_bytes)
+    return replace(TPU_V5E, name=name, cores=cores, scratch_bytes=scratch_bytes)
+
 
 PLANNERS: Planners = {
     **COMMON,
