@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <new>
+#include <string_view>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -15,10 +17,16 @@ namespace jax_ops {
 
 constexpr int64_t kCacheLine = 64;
 
+inline const bool kHugePagesAllowed = [] {
+  const char* setting = std::getenv("JAX_OPS_HUGE_PAGES");
+  return !setting || std::string_view(setting) != "0";
+}();
+
 // Asks for huge pages, because faulting a fresh buffer in by 4 KiB pages takes longer than any
-// kernel takes to fill it.
+// kernel takes to fill it. The advice stays on the addresses until they are unmapped.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef __linux__
+  if (!kHugePagesAllowed) return;
   constexpr uintptr_t kHugePage = 2 << 20;
   uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) & -kHugePage;
   uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & -kHugePage;

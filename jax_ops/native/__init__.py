@@ -13,7 +13,7 @@ from . import elementwise, library, pooling, reduction, scatter, unpooling
 def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
         return "the native kernels have no float64"
-    return None if library.load() else library.MISSING
+    return library.absence()
 
 
 BACKEND = Backend(

@@ -1,47 +1,59 @@
-"""Finds the compiled C++ kernels, and makes them XLA custom calls."""
+"""Loads the compiled C++ kernels, and makes them XLA custom calls."""
 
 import ctypes
 import os
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cache
-from importlib import metadata
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from ..tiling import Plan
-
-MISSING = "the native library is not built: install jax-ops on a machine with a C++ compiler"
+from .installation import Unavailable, damaged, libraries
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
-_CAP = "JAX_OPS_MAX_ISA"
 
 
-@cache
+class _State(NamedTuple):
+    instruction_set: str | None = None
+    prefix: str | None = None
+    absence: str | None = None
+
+
+_state = _State()
+
+
 def instruction_set() -> str | None:
-    """The widest that the CPU has and the cap allows; None if there is no native library."""
-    cap = os.environ.get(_CAP) or _INSTRUCTION_SETS[-1]
-    if cap not in _INSTRUCTION_SETS:
-        raise ValueError(f"{_CAP} must be one of {', '.join(_INSTRUCTION_SETS)}, got {cap!r}")
-    if not _paths():
-        return None
-    widest = _ask(ctypes.CDLL(_paths()["baseline"]).jax_ops_widest_instruction_set)
-    return min(cap, widest, key=_INSTRUCTION_SETS.index)
+    """That of the library in use, if one is."""
+    return _state.instruction_set
 
 
-@cache
 def load() -> str | None:
-    """The prefix of the kernels' target names; None if there is no native library."""
-    return f"jax_ops.{_ask(_library().jax_ops_build_id)}" if instruction_set() else None
+    """The prefix of the kernels' target names, if the kernels can run."""
+    return _state.prefix
+
+
+def absence() -> str | None:
+    """Why the kernels can't run, if they can't."""
+    return _state.absence
 
 
 def register(kernels: Iterable[str]) -> None:
-    for kernel in kernels if load() else ():
-        handler = jax.ffi.pycapsule(getattr(_library(), f"jax_ops_{kernel}"))
-        jax.ffi.register_ffi_target(f"{load()}.{kernel}", handler, platform="cpu")
+    """Hands XLA the kernels, or else notes why not."""
+    global _state
+    cap = _setting("JAX_OPS_MAX_ISA", _INSTRUCTION_SETS)
+    _setting("JAX_OPS_HUGE_PAGES", ("0", "1"))  # The library reads this one itself.
+    try:
+        widest, library = _open_widest(cap)
+        prefix = f"jax_ops.{_ask(library, 'build_id')}"
+        _register_now({f"{prefix}.{kernel}": _function(library, kernel) for kernel in kernels})
+        _state = _State(widest, prefix)
+    except Unavailable as reason:
+        _state = _State(absence=str(reason))
 
 
 def call(
@@ -64,29 +76,58 @@ def call(
 
 
 def warn_if_cause_of(fallback_reason: str | None) -> None:
-    if fallback_reason == MISSING:
+    if fallback_reason and fallback_reason == absence():
         _warn_once()
 
 
 @cache
 def _warn_once() -> None:
-    warnings.warn(f"jax-ops runs on plain XLA, because {MISSING}", RuntimeWarning, stacklevel=2)
+    warnings.warn(f"jax-ops runs on plain XLA, because {absence()}", RuntimeWarning, stacklevel=2)
 
 
-@cache
-def _paths() -> dict[str, str]:
-    """Looks in the installed distribution, since a checkout may shadow it on `sys.path`."""
-    for distribution in metadata.distributions(name="jax-ops"):
-        files = [file for file in distribution.files or () if file.match("jax_ops_cpu_*")]
-        if files:
-            return {file.stem.removeprefix("jax_ops_cpu_"): str(file.locate()) for file in files}
-    return {}
+def _setting(variable: str, values: Sequence[str]) -> str:
+    """The last of the values is the default."""
+    value = os.environ.get(variable) or values[-1]
+    if value not in values:
+        raise ValueError(f"{variable} must be one of {', '.join(values)}, got {value!r}")
+    return value
 
 
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(_paths()[instruction_set() or ""])
+def _open_widest(cap: str) -> tuple[str, ctypes.CDLL]:
+    """The widest instruction set that was built, that the CPU has and that the cap allows."""
+    files, width = libraries(), _INSTRUCTION_SETS.index
+    of_cpu = _ask(files["baseline"].open(), "widest_instruction_set")
+    widest = min(max(files, key=width), of_cpu, cap, key=width)
+    return widest, files[widest].open()
 
 
-def _ask(function: Any) -> str:
+def _register_now(handlers: dict[str, Any]) -> None:
+    """Through jaxlib's own function, which is private, since no public way is safe.
+
+    `jax.ffi.register_ffi_target` puts off this same call until the CPU back end starts, and a
+    refusal then stops it from starting, for all of JAX. A refusal can't be foreseen: jaxlib's
+    headers give the newest version of the FFI that it takes, but not the oldest. Starting the back
+    end first would break `jax.distributed.initialize` after our import.
+    """
+    try:
+        register_target = import_module("jaxlib._jax").register_custom_call_target
+        for name, handler in handlers.items():
+            register_target(name, jax.ffi.pycapsule(handler), "Host", api_version=1)
+    except Exception as error:  # A later jaxlib may refuse in any way.
+        raise Unavailable(
+            f"the jaxlib of JAX {jax.__version__} refuses the native library ({error}); upgrade"
+            " jax-ops, or build it for this jaxlib with `pip install --no-build-isolation`"
+        ) from error
+
+
+def _function(library: ctypes.CDLL, name: str) -> Any:
+    try:
+        return getattr(library, f"jax_ops_{name}")
+    except AttributeError as error:
+        raise damaged(error) from error
+
+
+def _ask(library: ctypes.CDLL, question: str) -> str:
+    function = _function(library, question)
     function.restype = ctypes.c_char_p
     return function().decode()

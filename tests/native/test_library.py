@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pytest
 
 import jax_ops
-from jax_ops.native import library
+from jax_ops.native import installation
 from tests.support import only
 
 _ROOT = Path(__file__).parents[2]
@@ -33,9 +35,44 @@ def test_the_cap_picks_the_library_that_runs(backend):
     assert _python(program, JAX_OPS_MAX_ISA="baseline").stdout == "0.0 baseline\n"
 
 
-def test_an_unknown_cap_is_an_error_that_lists_the_known():
-    error = _python("import jax_ops; jax_ops.relu(1.0)", JAX_OPS_MAX_ISA="sse9").stderr
-    assert "JAX_OPS_MAX_ISA must be one of baseline, avx2, avx512, got 'sse9'" in error
+@pytest.mark.parametrize(
+    ("variable", "known"),
+    [("JAX_OPS_MAX_ISA", "baseline, avx2, avx512"), ("JAX_OPS_HUGE_PAGES", "0, 1")],
+)
+def test_an_unknown_setting_is_an_error_that_lists_the_known(variable, known):
+    error = _python("import jax_ops", **{variable: "off"}).stderr
+    assert f"{variable} must be one of {known}, got 'off'" in error
+
+
+@only("native")
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="has none")
+@pytest.mark.parametrize(("setting", "advised"), [("", True), ("0", False)])
+def test_huge_pages_can_be_turned_off(backend, setting, advised):
+    program = """
+import re, jax.numpy as jnp, jax_ops
+def advised():
+    return len(re.findall("VmFlags:.* hg", open("/proc/self/smaps").read()))
+x = jnp.ones(16 << 20).block_until_ready()
+before = advised()
+y = jax_ops.relu(x).block_until_ready()
+print(advised() > before)
+"""
+    assert _python(program, JAX_OPS_HUGE_PAGES=setting).stdout == f"{advised}\n"
+
+
+def test_importing_starts_no_back_end():
+    program = """
+import jax, jax_ops
+jax.config.update("jax_num_cpu_devices", 3)
+print(jax.device_count())
+"""
+    assert _python(program).stdout == "3\n"
+
+
+def test_windows_is_not_told_to_find_a_compiler(monkeypatch):
+    monkeypatch.setattr(installation, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(installation.Unavailable, match="no native kernels for Windows"):
+        installation.libraries()
 
 
 def test_with_no_library_the_default_warns_once_and_the_name_raises():
@@ -50,4 +87,4 @@ jax_ops.relu(2.0, implementation="native")
     assert run.stdout == "2.0 [8.]\n"
     assert run.stderr.count("RuntimeWarning: jax-ops runs on plain XLA") == 1
     assert "NotImplementedError: threshold: implementation='native' can't" in run.stderr
-    assert library.MISSING in run.stderr.splitlines()[0]
+    assert "not built: run `pip install .`" in run.stderr.splitlines()[0]

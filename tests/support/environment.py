@@ -21,8 +21,8 @@ def require(module):
 
 
 def require_native():
-    if not library.load():
-        (pytest.fail if _REQUIRED in ("1", "native") else pytest.skip)(library.MISSING)
+    if reason := library.absence():
+        (pytest.fail if _REQUIRED in ("1", "native") else pytest.skip)(reason)
 
 
 def require_compiler(name):

@@ -1,0 +1,66 @@
+"""Finds the installed libraries of C++ kernels, and opens one if it is intact."""
+
+import csv
+import ctypes
+import hashlib
+import sys
+from base64 import urlsafe_b64encode
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+_PREFIX = "jax_ops_cpu_"
+
+
+class Unavailable(Exception):
+    """Its message says why there are no native kernels, and how to get them."""
+
+
+class LibraryFile(NamedTuple):
+    path: Path
+    recorded_hash: str
+    """As the installer wrote it: "sha256=...", or nothing."""
+
+    def open(self) -> ctypes.CDLL:
+        try:
+            # The system's loader trusts the file, and one that is cut short kills the process.
+            if self.recorded_hash and self.recorded_hash != self._hash():
+                raise OSError(f"{self.path} has changed since it was installed")
+            return ctypes.CDLL(str(self.path))
+        except OSError as error:
+            raise damaged(error) from error
+
+    def _hash(self) -> str:
+        algorithm = self.recorded_hash.partition("=")[0]
+        digest = hashlib.new(algorithm, self.path.read_bytes()).digest()
+        return f"{algorithm}={urlsafe_b64encode(digest).decode().rstrip('=')}"
+
+
+def damaged(cause: Exception) -> Unavailable:
+    return Unavailable(f"the native library won't load ({cause}); reinstall jax-ops")
+
+
+def libraries() -> dict[str, LibraryFile]:
+    """By instruction set. Asks the installed distribution, since a checkout may shadow it."""
+    if sys.platform == "win32":
+        raise Unavailable("there are no native kernels for Windows, except under WSL")
+    for distribution in metadata.distributions(name="jax-ops"):
+        # Not `distribution.files`, which leaves out a file that has gone missing.
+        if record := distribution.read_text("RECORD"):
+            break
+    else:
+        raise Unavailable("the native library is not built: run `pip install .` in the checkout")
+    files = {
+        Path(name).stem.removeprefix(_PREFIX): LibraryFile(
+            Path(str(distribution.locate_file(name))), recorded_hash
+        )
+        for name, recorded_hash, _ in filter(None, csv.reader(record.splitlines()))
+        if Path(name).name.startswith(_PREFIX)
+    }
+    if not files:
+        raise Unavailable(
+            "the native library failed to build when jax-ops was installed. It needs GCC 11,"
+            " Clang 14 or newer; to see what went wrong, install again with"
+            " `pip install -v --no-cache-dir --force-reinstall --no-deps`"
+        )
+    return files
