@@ -3,6 +3,13 @@
 PYTHON ?= python3
 # For the JAX versions that need a newer Python.
 NEWER_PYTHON ?= python3.12
+# The newest that JAX supports.
+NEWEST_PYTHON ?= python3.15
+# ON builds only the baseline instruction set for `test-gcc` and `test-clang`.
+BASELINE_ONLY ?= OFF
+# The oldest compilers that are supported.
+OLDEST_GCC ?= g++-11
+OLDEST_CLANG ?= clang++-14
 # More arguments for pytest or the benchmark.
 ARGS ?=
 
@@ -11,16 +18,19 @@ RUN := $(VENV)/bin/python
 PYTEST := -m pytest -n auto --dist worksteal
 WHEEL := build/wheel/built
 NATIVE_SOURCES := $(shell find cpu -name '*.cc' -o -name '*.h')
+BUILD_INPUTS := $(NATIVE_SOURCES) cpu/CMakeLists.txt pyproject.toml
 # A sanitizer can't start under the memory cap of the "allocated" test.
 NATIVE_TESTS := tests/operators -k 'native and not (flax or pytorch or allocated)'
+QUICK_NATIVE_TESTS := tests/native tests/operators -m quick -k native
 
 export JAX_OPS_REQUIRE := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: test demo bench notebooks lint test-notebooks test-install test-isa test-arm \
-	test-gpu-command test-tpu test-asan test-tsan test-long test-transformations test-large
+.PHONY: test demo bench notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
+	test-asan test-tsan test-long test-transformations test-large \
+	test-install test-newest-python test-gcc test-clang test-arm test-wheel
 
 test: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) $(PYTEST) $(ARGS)
@@ -63,28 +73,13 @@ test-isa: $(VENV)/has-test $(VENV)/has-jax-ops
 SANITIZED := PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 runtime_of = $(shell $(CXX) -print-file-name=lib$(1).so) $(shell $(CXX) -print-file-name=libstdc++.so)
 
-build/asan/built: FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
-build/tsan/built: FLAGS := -fsanitize=thread
-build/tsan/built: OPTIONS := -Ccmake.define.BASELINE_ONLY=ON
-build/%san/built: $(NATIVE_SOURCES) $(VENV)/created
-	$(RUN) -m pip install -q --no-deps --upgrade --target $(@D) . $(OPTIONS) \
-		-Ccmake.build-type=None -Ccmake.define.CMAKE_CXX_FLAGS="-O1 -g1 $(FLAGS)"
-	test -e $(@D)/jax_ops/native/jax_ops_cpu_baseline.so
-	touch $@
-
 test-asan: build/asan/built $(VENV)/has-test
 	$(SANITIZED) PYTHONPATH=build/asan LD_PRELOAD="$(call runtime_of,asan)" \
 		$(RUN) $(PYTEST) --capture=sys tests/native/test_handlers.py $(NATIVE_TESTS) $(ARGS)
 
 test-tsan: build/tsan/built $(VENV)/has-test
 	TSAN_OPTIONS="ignore_noninstrumented_modules=1 halt_on_error=1" PYTHONPATH=build/tsan \
-		JAX_OPS_MAX_ISA=baseline LD_PRELOAD="$(call runtime_of,tsan)" $(RUN) -m tests.native.workload
-
-test-arm: $(VENV)/created
-	$(RUN) -m pip wheel -q --no-deps --wheel-dir build/arm . \
-		-Ccmake.define.CMAKE_SYSTEM_NAME=Linux -Ccmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64 \
-		-Ccmake.define.CMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
-	$(RUN) -m zipfile -l build/arm/*.whl | grep jax_ops_cpu_baseline
+		LD_PRELOAD="$(call runtime_of,tsan)" $(RUN) -m tests.native.workload
 
 # `make test-gpu-0.11.2`, `make test-gpu-newest`. Mosaic GPU compiles for one card in a process.
 COMPILE_FOR_GPU = JAX_PLATFORMS=cpu .venv/jax-$*/bin/python $(PYTEST) tests/gpu
@@ -100,15 +95,48 @@ test-gpu-command: $(VENV)/has-test
 test-tpu: .venv/tpu/created
 	tests/tpu/offline .venv/tpu/bin/python -m tests.tpu.compile $(ARGS)
 
-# Away from the checkout: the wheel runs its own kernels, and a build with no compiler runs XLA.
-RUNS = import jax_ops; (entry,) = jax_ops.explain(jax_ops.relu, 1.0); \
-	assert (entry.implementation, jax_ops.relu(2.0)) == ("$(1)", 2), entry
-test-install: $(VENV)/has-jax-ops
-	cd / && $(CURDIR)/$(RUN) -c '$(call RUNS,native)'
-	CXX=false $(RUN) -m pip wheel -q --no-deps --wheel-dir build/pure .
-	$(PYTHON) -m venv --clear .venv/pure
-	.venv/pure/bin/python -m pip install -q --no-compile build/pure/*.whl
-	cd / && $(CURDIR)/.venv/pure/bin/python -c '$(call RUNS,xla)'
+# Installs. A wheel that needs no library but the system's has nothing to patch.
+
+wheel: $(WHEEL) $(VENV)/has-wheel
+	rm -f dist/*.whl
+	$(RUN) -m auditwheel repair --patcher none --wheel-dir dist build/wheel/*.whl
+
+test-wheel: wheel $(VENV)/has-test
+	$(RUN) -m pytest -m slow tests/installs/test_wheel.py $(ARGS)
+
+test-install: $(VENV)/has-test
+	$(RUN) -m pytest -n auto --dist loadgroup -m slow \
+		tests/installs/test_sources.py tests/installs/test_bad_library.py $(ARGS)
+
+test-newest-python: $(VENV)/has-test
+	NEWEST_PYTHON=$(NEWEST_PYTHON) $(RUN) -m pytest -m slow tests/installs/test_newest_python.py $(ARGS)
+
+test-gcc test-clang: test-%: build/%/built $(VENV)/has-test
+	PYTHONPATH=build/$* $(RUN) -m pytest $(QUICK_NATIVE_TESTS) $(ARGS)
+
+# qemu's default CPU has features that are slow to emulate.
+test-arm: build/arm/built .venv/arm/created
+	JAX_OPS_REQUIRE=native PYTHONPATH=build/arm:.venv/arm/site qemu-aarch64 -cpu neoverse-n1 \
+		-L .venv/arm .venv/arm/usr/bin/python3 -m pytest $(QUICK_NATIVE_TESTS) $(ARGS)
+
+# Other builds of the native library. A folder's library is used when it is on PYTHONPATH.
+
+cmake = $(addprefix -Ccmake.define.,$(1))
+sanitize = -Ccmake.build-type=None -Ccmake.define.CMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(1)"
+ASAN := address,undefined -fno-sanitize-recover=all
+
+build/asan/built: OPTIONS = $(call sanitize,$(ASAN))
+build/tsan/built: OPTIONS = $(call sanitize,thread) $(call cmake,BASELINE_ONLY=ON)
+build/gcc/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_GCC) BASELINE_ONLY=$(BASELINE_ONLY))
+build/clang/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_CLANG) \
+	CMAKE_CXX_FLAGS=-stdlib=libc++ BASELINE_ONLY=$(BASELINE_ONLY))
+build/arm/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	CMAKE_SYSTEM_NAME=Linux CMAKE_SYSTEM_PROCESSOR=aarch64)
+
+$(patsubst %,build/%/built,asan tsan gcc clang arm): $(BUILD_INPUTS) | $(VENV)/created
+	rm -rf $(@D)
+	$(RUN) -m pip install -q --no-deps --no-compile --target $(@D) . -Cwheel.cmake=true $(OPTIONS)
+	touch $@
 
 # Environments. Python's sources come from the checkout, so only a change to the C++ rebuilds.
 
@@ -133,7 +161,14 @@ release = $(1)$(if $(filter newest,$*),,==$*)
 	$(@D)/bin/python -m pip install -q 'jax[tpu]'
 	touch $@
 
-$(WHEEL): $(NATIVE_SOURCES) cpu/CMakeLists.txt pyproject.toml | $(VENV)/created
+.venv/arm/created: | $(VENV)/created
+	tests/installs/arm-system $(@D)
+	$(RUN) -m pip install -q --target $(@D)/site --only-binary=:all: --group quick jax \
+		--python-version $$(readlink $(@D)/usr/bin/python3 | tr -d a-z) \
+		$(patsubst %,--platform=manylinux%_aarch64,2014 _2_27 _2_28)
+	touch $@
+
+$(WHEEL): $(BUILD_INPUTS) | $(VENV)/created
 	rm -rf $(@D)
 	$(RUN) -m pip wheel -q --no-deps --wheel-dir $(@D) .
 	touch $@
@@ -148,5 +183,5 @@ define dependency_group
 	$$*/bin/python -m pip install -q --group $(1)
 	touch $$@
 endef
-DEPENDENCY_GROUPS := quick test demo peers notebooks jupyter lint cuda-compiler
+DEPENDENCY_GROUPS := quick test demo peers notebooks jupyter lint cuda-compiler wheel
 $(foreach group,$(DEPENDENCY_GROUPS),$(eval $(call dependency_group,$(group))))

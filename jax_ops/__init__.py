@@ -4,6 +4,12 @@ Every operator takes `implementation=`: None for the platform's kernel, with XLA
 serve the call; or "native", "pallas" or "xla", which raise NotImplementedError and never fall back.
 """
 
+import os as _os
+
+if not _os.path.isdir(_os.path.join(__path__[0], "tiling")):
+    # A checkout with no symbolic links, where tiling/ and pallas/ lie only beside this folder.
+    __path__.append(_os.path.dirname(__path__[0]))
+
 from .explanation import explain
 from .ops.elementwise import relu, threshold, threshold_grad
 from .ops.pooling import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax

@@ -8,11 +8,9 @@ from pathlib import Path
 
 import pytest
 
-import jax_ops
-
 pytestmark = pytest.mark.quick
 
-_PACKAGE = Path(jax_ops.__file__).parent
+_ROOT = Path(__file__).parents[1]
 _JAX = ("jax", "numpy", "ml_dtypes")
 _FOUNDATION = (*_JAX, "jax_ops.tiling", "jax_ops.common")
 _ALLOWED = {
@@ -37,8 +35,18 @@ _FORBIDDEN = {
 }
 
 
+def _folder(name):
+    """pallas/ and tiling/ lie beside jax_ops/. Its links to them may be missing."""
+    return _ROOT / name if name.startswith(("pallas", "tiling")) else _ROOT / "jax_ops" / name
+
+
+def _name(path):
+    parts = path.relative_to(_ROOT).parts
+    return ".".join(parts if parts[0] == "jax_ops" else ("jax_ops", *parts))
+
+
 def _imports(file):
-    package = ".".join(file.parent.relative_to(_PACKAGE.parent).parts)
+    package = _name(file.parent)
     for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -53,7 +61,7 @@ def _within(name, modules):
 
 @pytest.mark.parametrize("folder", _ALLOWED)
 def test_a_folder_imports_only_what_it_may(folder):
-    files = [*(_PACKAGE / folder).glob("**/*.py" if folder == "tiling" else "*.py")]
+    files = [*_folder(folder).glob("**/*.py" if folder == "tiling" else "*.py")]
     allowed = (*_ALLOWED[folder], *sys.stdlib_module_names)
     forbidden = (*_FORBIDDEN.get(folder, ()), "jax._src")
     breaches = [
@@ -67,10 +75,8 @@ def test_a_folder_imports_only_what_it_may(folder):
 
 def _modules():
     """Each module's file, by its name."""
-    folders = [_PACKAGE, _PACKAGE / "pallas", _PACKAGE / "tiling"]
-    files = {file for folder in folders for file in folder.glob("**/*.py")}
-    names = (".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts) for file in files)
-    return {name.removesuffix(".__init__"): file for name, file in zip(names, files, strict=True)}
+    files = [file for name in ("", "pallas", "tiling") for file in _folder(name).glob("**/*.py")]
+    return {_name(file.with_suffix("")).removesuffix(".__init__"): file for file in files}
 
 
 def test_there_is_no_import_cycle():
@@ -87,17 +93,22 @@ def test_there_is_no_import_cycle():
 @pytest.mark.parametrize("folder", ["problems", "common", *_DEVICES])
 def test_a_device_is_known_only_to_its_own_folder_of_the_planner(folder):
     others = [f"jax_ops.tiling.{device}" for device in _DEVICES if device != folder]
-    files = [*(_PACKAGE / "tiling" / folder).glob("*.py")]
+    files = [*_folder(f"tiling/{folder}").glob("*.py")]
     assert files and not [name for f in files for name in _imports(f) if _within(name, others)]
 
 
 def test_nothing_lies_loose_beside_the_public_names():
-    assert {file.stem for file in _PACKAGE.glob("*.py")} == {"__init__", "__main__", "explanation"}
+    assert {file.stem for file in _folder("").glob("*.py")} == {
+        "__init__",
+        "__main__",
+        "explanation",
+    }
 
 
 def test_every_folder_has_a_rule():
-    packages = [*_PACKAGE.glob("*/__init__.py"), *_PACKAGE.glob("pallas/*/__init__.py")]
-    assert {file.parent.relative_to(_PACKAGE).as_posix() for file in packages} == {*_ALLOWED} - {""}
+    packages = [name for name, file in _modules().items() if file.stem == "__init__"]
+    folders = {"/".join(name.split(".")[1:]) for name in packages}
+    assert {folder for folder in folders if not folder.startswith("tiling/")} == {*_ALLOWED}
 
 
 @pytest.mark.parametrize(
@@ -108,5 +119,5 @@ def test_every_folder_has_a_rule():
     ],
 )
 def test_one_module_imports_each_gpu_compiler(file, modules):
-    files = (_PACKAGE / "pallas").glob("**/*.py")
+    files = _folder("pallas").glob("**/*.py")
     assert [f.name for f in files if any(_within(n, modules) for n in _imports(f))] == [file]
