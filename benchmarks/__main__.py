@@ -11,15 +11,17 @@ from pathlib import Path
 
 import jax
 
-from . import tables
+from . import datafile, field, tables
 from .agreement import DisagreementError
 from .case import Section, selected
 from .chart import chart
 from .contenders import DEFAULT, ON_XLA
+from .headline import headline
 from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
-from .rules import RULES, Rule
+from .rules import Rule
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
+from .suites.rules import RULES
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
@@ -40,17 +42,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(*(f"{rule.key}: {name}" for rule in rules for name in rule.trials), sep="\n")
         return
 
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-    lines = []
+    if options.level:
+        field.level()
     try:
         for line in _report(sections, rules, options):
             print(line, flush=True)
-            lines.append(line)
     except DisagreementError as error:
         sys.exit(f"wrong result in {error}")
-    if options.output:
-        (options.output / "results.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,7 +63,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="name the cases, and run none")
     add("--no-xla", action="store_true", help="leave out our own implementation='xla'")
     add("--rounds", type=int, default=ROUNDS, help="turns for each library (default %(default)s)")
-    add("--output", type=Path, metavar="FOLDER", help="write results.md and targets.svg there")
+    add("--level", action="store_true", help=field.HELP)
+    add(
+        "--output",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the rows there as CSV, in place of those of the same cases and field",
+    )
     return parser
 
 
@@ -85,14 +89,19 @@ def _report(
     sections: Sequence[Section], rules: Sequence[Rule], options: argparse.Namespace
 ) -> Iterator[str]:
     bandwidth = measure_bandwidth()
-    yield describe(bandwidth)
+    yield (machine := describe(bandwidth))
+    _write(options, "machine.md", machine + "\n")
     for section in sections:
         yield from _run_section(section, bandwidth, options)
     for rule in rules:
         table = tables.Table(list(rule.trials), rule.headings)
         yield table.head(rule.title)
         for name, trial in rule.trials.items():
-            yield table.row(name, *trial())
+            cells, met = trial()
+            _record(options, f"{rule.key}.csv", table.columns(name, cells, met))
+            yield table.row(name, cells, met)
+    if options.output and "targets" in (section.key for section in sections):
+        yield from headline(datafile.read(options.output / "cases.csv"))
 
 
 def _run_section(
@@ -103,11 +112,25 @@ def _run_section(
     ours, results = DEFAULT if options.no_xla else {**DEFAULT, **ON_XLA}, []
     for case in section.cases:
         results.append(result := measure(case, bandwidth, ours, options.rounds))
-        yield table.row(case.name, tables.cells(result), result.met)
+        row = case.name, tables.cells(result), result.met
+        _record(options, "cases.csv", {"section": section.key, **table.columns(*row)})
+        yield table.row(*row)
     yield tables.summary(results)
-    if options.output and section.key == "targets":
-        svg = chart(section.title, results)
-        (options.output / "targets.svg").write_text(svg, encoding="utf-8")
+    if section.key == "targets":
+        _write(options, "targets.svg", chart(section.title, results))
+
+
+def _record(options: argparse.Namespace, file: str, row: datafile.Row) -> None:
+    if options.output:
+        row = {"field": field.name(), **row}
+        key = [column for column in ("field", "section", "case") if column in row]
+        datafile.record(options.output / file, row, key)
+
+
+def _write(options: argparse.Namespace, file: str, text: str) -> None:
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+        (options.output / field.file_name(file)).write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -22,14 +22,18 @@ def normal(shape: Shape, dtype: DTypeLike = np.float32, seed: int = 0, scale: fl
     return on_device(np.resize((scale * values).astype(np.dtype(dtype)), shape))
 
 
-def row_indices(count: int, rows: int, pattern: str = "random") -> Array:
+def row_indices(count: int, rows: int, pattern: str = "random", dtype: str = "int32") -> Array:
+    """`pattern` is "random", "sorted", "equal", "skewed" for a power law, or "dropped" for nine in
+    ten out of range."""
     random = np.random.default_rng(2)
     indices = random.integers(10 * rows if pattern == "dropped" else rows, size=count)
     if pattern == "sorted":
         indices.sort()
     if pattern == "equal":
         indices[:] = indices[0]
-    return on_device(indices.astype(np.int32))
+    if pattern == "skewed":
+        indices = random.permutation(rows)[(rows * random.random(count) ** 4).astype(int)]
+    return on_device(indices.astype(dtype))
 
 
 def on_device(values: np.ndarray) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 import jax_ops
 from jax_ops.native import library
-from jax_ops.tiling import PROFILES
+from jax_ops.tiling.cpu import this_machine
 
 from .case import JAX, Contest
 from .contenders import contenders, torch_runs_here
@@ -21,7 +21,8 @@ from .timing import median_seconds
 _PROBE_ROWS, _PROBE_COLUMNS = 1 << 15, 1 << 12
 """512 MiB of float32, well beyond any cache."""
 
-_SETTINGS = ("JAX_OPS_MAX_ISA", "XLA_FLAGS", "OMP_", "THP_MEM_ALLOC_ENABLE", "GLIBC_TUNABLES")
+_SETTINGS = ("JAX_OPS_MAX_ISA", "JAX_OPS_HUGE_PAGES", "XLA_FLAGS", "OMP_", "THP_MEM_ALLOC_ENABLE")
+_SETTINGS_OF_GLIBC = ("MALLOC_", "GLIBC_TUNABLES")
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,18 @@ def describe(bandwidth: Bandwidth) -> str:
     versions = [f"jax-ops {jax_ops.__version__}", f"JAX {jax.__version__}"]
     versions.append(f"PyTorch {torch.__version__}" if torch_runs_here() else "no PyTorch")
     versions += [f"Optax {optax.__version__}"] if optax else []
+    settings = [name for name in os.environ if name.startswith(_SETTINGS + _SETTINGS_OF_GLIBC)]
     facts = {
         "Device": jax.devices()[0].device_kind,
         "Versions": ", ".join([*versions, f"Python {platform.python_version()}"]),
         "Bandwidth": f"read {bandwidth.read / 1e9:.1f} GB/s, copy {bandwidth.copy / 1e9:.1f} GB/s",
-        "Settings": " ".join(f"{k}={v}" for k, v in os.environ.items() if k.startswith(_SETTINGS)),
+        "Settings": " ".join(f"{name}={os.environ[name]}" for name in settings),
     }
     if jax.default_backend() == "cpu":
         model = _system_fact("/proc/cpuinfo", r"model name\s*: (.*)") or platform.machine()
-        facts["Device"] = f"{model}, {PROFILES['cpu'].cores} cores"
+        cores, core_cache, shared_cache = this_machine()
+        facts["Device"] = f"{model}, {cores} cores"
+        facts["Caches"] = f"{core_cache >> 10} KiB for each, and {shared_cache >> 20} MiB shared"
         facts["Native kernels"] = library.instruction_set() if library.load() else "not built"
         facts["Huge pages"] = _system_fact(
             "/sys/kernel/mm/transparent_hugepage/enabled", r"\[(.*)]"

@@ -12,7 +12,7 @@ from .machine import Bandwidth
 from .timing import ROUNDS, let_workers_sleep, median_seconds
 
 _JUDGES = (JAX, TORCH, OUR_XLA)
-_SECOND_PEER_TOLERANCE = 0.02
+PEER_TOLERANCE = 0.02
 """A peer may let a long sum drift. This is enough to show that it does the same work."""
 
 
@@ -57,10 +57,7 @@ def measure(
     if not any(contender.name in _JUDGES for contender in field):
         field += contenders(contest, ON_XLA)
     written = _check_results(case.name, contest, field)
-
-    seconds: dict[str, float] = {}
-    for contender, time in zip(field, median_seconds(field, rounds), strict=True):
-        seconds[contender.name] = min(time, seconds.get(contender.name, time))
+    seconds = fastest_seconds(field, rounds)
     traffic = contest.traffic
     if traffic is None:
         traffic = written + sum(x.nbytes for x in jax.tree.leaves(contest.operands))
@@ -74,6 +71,14 @@ def measure(
     )
 
 
+def fastest_seconds(field: Sequence[Contender], rounds: int) -> dict[str, float]:
+    """For each name in the field, the time of its fastest form."""
+    seconds: dict[str, float] = {}
+    for contender, time in zip(field, median_seconds(field, rounds), strict=True):
+        seconds[contender.name] = min(time, seconds.get(contender.name, time))
+    return seconds
+
+
 def _check_results(name: str, contest: Contest, field: Sequence[Contender]) -> int:
     """Holds all to the result of the first judge among them. Returns its bytes."""
     judge = next(c for name in _JUDGES for c in field if c.name == name)
@@ -82,7 +87,7 @@ def _check_results(name: str, contest: Contest, field: Sequence[Contender]) -> i
     for contender in (c for c in field if c is not judge):
         tolerance = contest.tolerance
         if contender.name in (JAX, TORCH) and tolerance is None:
-            tolerance = _SECOND_PEER_TOLERANCE
+            tolerance = PEER_TOLERANCE
         label = f"{name}: {contender.name} against {judge.name}"
         check(label, as_numpy(contender.result()), expected, tolerance)
         let_workers_sleep(contender)

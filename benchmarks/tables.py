@@ -7,6 +7,7 @@ from .case import JAX, OUR_XLA, OURS, TORCH
 from .measure import Measurement
 
 TIMED = (OURS, JAX, TORCH, OUR_XLA)
+_VERDICTS = {True: "yes", False: "NO", None: ""}
 
 
 class Table:
@@ -21,7 +22,11 @@ class Table:
         return f"\n### {title}\n\n{self._line(self.headings)}\n{self._line(rule)}"
 
     def row(self, name: str, cells: Sequence[str], met: bool | None) -> str:
-        return self._line([name, *cells, {True: "yes", False: "NO", None: ""}[met]])
+        return self._line([name, *cells, _VERDICTS[met]])
+
+    def columns(self, name: str, cells: Sequence[str], met: bool | None) -> dict[str, str]:
+        """The same row, for a data file."""
+        return dict(zip(map(str.strip, self.headings), (name, *cells, _VERDICTS[met]), strict=True))
 
     def _line(self, cells: Sequence[str]) -> str:
         padded = [cells[0].ljust(self.widths[0]), *map(str.rjust, cells[1:], self.widths[1:])]

@@ -1,10 +1,12 @@
-"""Makes one contest of another."""
+"""Makes one contest, or one form, of another."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
 from ..case import Contest, Function
 from ..data import normal
@@ -22,6 +24,27 @@ def with_vjp(contest: Contest, wrt: tuple[int, ...] = (0,)) -> Contest:
         torch=[partial(_torch_vjp, form, wrt) for form in contest.torch],
         tolerance=contest.tolerance or None,
     )
+
+
+def with_jvp(contest: Contest) -> Contest:
+    """Of a contest of one operand, which is its own tangent."""
+
+    def forward_mode(function: Function, x: Any, **options: Any) -> Any:
+        return jax.jvp(partial(function, **options), (x,), (x,))
+
+    ours, *forms = (partial(forward_mode, form) for form in (contest.ours, *contest.jax))
+    return replace(contest, ours=ours, jax=forms, torch=())
+
+
+def widened_first(form: Function, dtype: str) -> list[Function]:
+    """JAX's forms of a sum: for 16-bit floats in float32, which is right, and as they are."""
+
+    def widened(*operands: Array) -> Array:
+        return form(*(x.astype(jnp.float32) if x.dtype == dtype else x for x in operands)).astype(
+            dtype
+        )
+
+    return [widened, form] if dtype in ("float16", "bfloat16") else [form]
 
 
 def _jax_vjp(function: Function, wrt: tuple[int, ...], *arguments: Any, **options: Any) -> Any:

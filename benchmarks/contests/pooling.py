@@ -23,18 +23,20 @@ class Pool:
 
     layout: str
     size: int | Shape
-    stride: int
-    padding: int = 0
-    dilation: int = 1
+    stride: int | Shape
+    padding: int | Shape = 0
+    dilation: int | Shape = 1
     batch: int = 2
     channels: int = 32
     space: Shape = (32, 64, 64)
     dtype: str = "float32"
 
     def __str__(self) -> str:
-        padding = f" p{self.padding}" if self.padding else ""
-        dilation = f" d{self.dilation}" if self.dilation > 1 else ""
-        return f"{self.layout} k{self.size} s{self.stride}{padding}{dilation}"
+        k, s, p, d = (a[0] if len(set(a)) == 1 else a for a in self._window)
+        return f"{self.layout} k{k} s{s}" + f" p{p}" * (p != 0) + f" d{d}" * (d != 1)
+
+    def in_full(self) -> str:
+        return f"{self.dtype} {self._shape(self.space)} {self}"
 
     def forward(self) -> Contest:
         def in_torch(x: Any) -> Any:
@@ -59,19 +61,27 @@ class Pool:
         return Contest(operands=(self._input(),), ours=ours, torch=[in_torch], tolerance=0)
 
     def backward(self) -> Contest:
-        """Plain JAX has no argmax to go by, and looks at x again."""
+        """Plain JAX has no argmax to go by, and looks at x again. It can't if dilated."""
+
+        def in_jax(x: Array, grad: Array, argmax: Array) -> Array:
+            return jax.vjp(self._reduce_window, x)[1](grad)[0]
 
         def in_torch(*operands: Any) -> Any:
             x, grad, argmax = map(self._to_torch, operands)
-            backward = getattr(torch.ops.aten, f"max_pool{self._rank}d_with_indices_backward")
-            return self._from_torch(backward(grad, x, *self._window, False, argmax))
+            window = self._window
+            if self._rank == 1:  # PyTorch's own 1-D gradient is the 2-D one, of one row.
+                x, grad, argmax = (a.unsqueeze(2) for a in (x, grad, argmax))
+                window = [(first, *a) for first, a in zip((1, 1, 0, 1), window, strict=True)]
+            backward = getattr(torch.ops.aten, f"max_pool{x.ndim - 2}d_with_indices_backward")
+            result = backward(grad, x, *window, False, argmax)
+            return self._from_torch(result.squeeze(2) if self._rank == 1 else result)
 
         x = self._input()
         y, argmax = self._ours("max_pool{}d_with_argmax")(x)
         return Contest(
             operands=(x, normal(y.shape, self.dtype, seed=1), argmax),
             ours=self._ours("max_pool{}d_grad_with_argmax"),
-            jax=[lambda x, grad, _: jax.vjp(self._reduce_window, x)[1](grad)[0]],
+            jax=[] if self._dilated else [in_jax],
             torch=[in_torch],
             indices=2,
             traffic=x.nbytes + y.nbytes + argmax.nbytes,
@@ -80,7 +90,7 @@ class Pool:
     def differentiable(self) -> Contest:
         """`forward`, without plain JAX where it has no gradient."""
         contest = self.forward()
-        return replace(contest, jax=()) if self.dilation > 1 else contest
+        return replace(contest, jax=()) if self._dilated else contest
 
     def unpool(self) -> Contest:
         """For windows that tile the input."""
@@ -109,6 +119,10 @@ class Pool:
     @property
     def _rank(self) -> int:
         return len(self.space)
+
+    @property
+    def _dilated(self) -> bool:
+        return max(self._window[3]) > 1
 
     @property
     def _channels_last(self) -> bool:
@@ -144,6 +158,6 @@ class Pool:
 
     def _reduce_window(self, x: Array) -> Array:
         size, stride, _, dilation = (self._laid_out(1, 1, a) for a in self._window)
-        padding = self._laid_out((0, 0), (0, 0), ((self.padding, self.padding),) * self._rank)
+        padding = self._laid_out((0, 0), (0, 0), tuple((p, p) for p in self._window[2]))
         lowest = np.array(-np.inf, x.dtype)
         return lax.reduce_window(x, lowest, lax.max, size, stride, padding, None, dilation)

@@ -4,14 +4,13 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
 
 import jax_ops
 
 from ..case import Contest, Function
 from ..data import Shape, normal
-from ..optional import optax, torch
+from ..optional import torch
+from .derived import widened_first
 
 
 def l2_loss(shape: Shape, dtype: str = "float32") -> Contest:
@@ -42,25 +41,7 @@ def norm(shape: Shape, axis: int | Shape | None, dtype: str = "float32") -> Cont
     )
 
 
-def global_norm(leaves: int, elements: int) -> Contest:
-    """The leaves' sizes are spread evenly over four powers of ten. The peer is Optax."""
-    weights = np.random.default_rng(0).permutation(np.logspace(0, 4, leaves))
-    sizes = np.ceil(weights * elements / weights.sum()).astype(int)
-    ends = np.cumsum(sizes)
-    values = np.split(np.asarray(normal((int(ends[-1]),))), ends[:-1])
-
-    def as_optax_does(tree: list[Array]) -> Array:
-        return jnp.sqrt(sum(jnp.sum(leaf * leaf) for leaf in tree))
-
-    return Contest(
-        operands=([jnp.array(leaf) for leaf in values],),
-        ours=jax_ops.global_norm,
-        jax=[optax.tree.norm if optax else as_optax_does],
-    )
-
-
 def _widened_and_not(form: Function, dtype: str) -> list[Function]:
-    def widened(x: Array) -> Array:
-        return form(x.astype(jnp.float32)).astype(dtype)
-
-    return [widened, form] if dtype in ("float16", "bfloat16") else [widened]
+    if dtype == "int32":
+        return [lambda x: form(x.astype(jnp.float32)).astype(dtype)]
+    return widened_first(form, dtype)

@@ -9,8 +9,10 @@ from ..case import JAX, TORCH, Case, Contest, Section, Target, times, times_jax
 from ..contests.derived import with_vjp
 from ..contests.elementwise import threshold_grad
 from ..contests.pooling import Pool
-from ..contests.reduction import global_norm, l2_loss, norm
-from ..contests.scatter import scatter, segment_max
+from ..contests.reduction import l2_loss, norm
+from ..contests.scatter import scatter
+from ..contests.segments import segment_max
+from ..contests.trees import global_norm
 
 BF16 = "bfloat16"
 LAYOUTS = ("NCDHW", "NDHWC")
@@ -61,6 +63,24 @@ def _pooling(targets: dict[str, tuple[Target, Target, Target]], **sizes: Any) ->
             yield Case(f"pool {name}, {pool}", contest, targets[pool.layout][index])
 
 
+_COMPOSITE = [
+    Case(f"2-D pool value and VJP, {_IMAGES}", partial(pool_with_vjp, _IMAGES), times(2)),
+    Case(
+        "segment_max value and VJP, 500,000 rows of 64 into 100,000",
+        lambda: with_vjp(segment_max(500_000, 64, 100_000)),
+        times_jax(4),
+    ),
+    Case(
+        "global_norm of 300 leaves, 25 million numbers (Optax)",
+        partial(global_norm, 300, 25_000_000),
+        Target({JAX: 1}, compiles_as_fast=True),
+    ),
+]
+COMPOSITE = {case.name for case in _COMPOSITE}
+"""The cases of functions that are built on the core operators."""
+LEVEL_MEAN = 2.8
+"""What the geometric mean of the others is to be on a level field."""
+
 CPU_TARGETS = Section(
     "targets",
     "Targets",
@@ -83,17 +103,7 @@ CPU_TARGETS = Section(
         scatter_case(500_000, 64, 100_000, BF16, times(2)),
         scatter_case(2**22, 1, 2**20, "float32", times(1.3)),
         _scatter_with_vjp(500_000, 100_000, times(4)),
-        Case(f"2-D pool value and VJP, {_IMAGES}", partial(pool_with_vjp, _IMAGES), times(2)),
-        Case(
-            "segment_max value and VJP, 500,000 rows of 64 into 100,000",
-            lambda: with_vjp(segment_max(500_000, 64, 100_000)),
-            times_jax(4),
-        ),
-        Case(
-            "global_norm of 300 leaves, 25 million numbers (Optax)",
-            partial(global_norm, 300, 25_000_000),
-            Target({JAX: 1}, compiles_as_fast=True),
-        ),
+        *_COMPOSITE,
     ],
 )
 

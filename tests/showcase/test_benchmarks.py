@@ -1,6 +1,10 @@
 """The benchmark's harness. Nothing here depends on how long anything takes."""
 
+import platform
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import jax
@@ -9,7 +13,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import tables, timing
+from benchmarks import datafile, field, tables, timing
 from benchmarks.agreement import DisagreementError, check
 from benchmarks.case import JAX, OUR_XLA, OURS, TORCH, Case, Section, Target, selected, times
 from benchmarks.chart import chart
@@ -174,9 +178,42 @@ def test_the_command_writes_what_it_prints(only_case, tmp_path, capsys):
     only_case(relu((20,)))
     command.main(["targets", "--rounds", "1", "--output", str(tmp_path / "new")])
     printed = capsys.readouterr().out
-    assert "\n| relu " in printed
-    assert (tmp_path / "new/results.md").read_text(encoding="utf-8") == printed
+    (row,) = datafile.read(tmp_path / "new/cases.csv")
+    (line,) = (line for line in printed.splitlines() if line.startswith("| relu "))
+    assert [*row.values()] == ["default", "targets", *map(str.strip, line.split("|")[1:-1])]
+    assert printed.startswith((tmp_path / "new/machine.md").read_text(encoding="utf-8"))
     assert ">relu<" in (tmp_path / "new/targets.svg").read_text(encoding="utf-8")
+
+
+def test_the_two_fields_meet_in_the_headline(only_case, tmp_path, monkeypatch, capsys):
+    def run_where_jax_takes(seconds):
+        monkeypatch.setattr("benchmarks.measure.median_seconds", lambda *_: [1, seconds])
+        command.main(["targets", "--no-xla", "--output", str(tmp_path)])
+        return capsys.readouterr().out
+
+    only_case(replace(relu((20,)), torch=()))
+    assert "both ways" not in run_where_jax_takes(9) + run_where_jax_takes(4)
+    for variable, value in field.LEVEL.items():
+        monkeypatch.setenv(variable, value)
+    assert "Geometric mean: 4.00; on a level field, 1.50." in run_where_jax_takes(1.5)
+    assert len(datafile.read(tmp_path / "cases.csv")) == 2
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_on_the_level_field_a_fresh_buffer_costs_no_page_faults():
+    program = """
+import resource, sys
+from benchmarks import field
+if sys.argv[1:]:
+    field.level()
+bytearray(64 << 20)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+bytearray(64 << 20)
+print(field.name(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before >= 32)
+"""
+    python, root = [sys.executable, "-c", program], Path(__file__).parents[2]
+    assert subprocess.check_output(python, cwd=root, text=True) == "default True\n"
+    assert subprocess.check_output([*python, "--level"], cwd=root, text=True) == "level False\n"
 
 
 def test_the_command_fails_on_a_wrong_result_or_a_filter_that_matches_nothing(only_case, capsys):

@@ -1,0 +1,34 @@
+"""The level field, on which no library pays for page faults.
+
+glibc then keeps freed memory for the next result, and asks for huge pages for every library.
+"""
+
+import os
+import platform
+import sys
+
+LEVEL = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "20000000000",
+    "MALLOC_ARENA_MAX": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+HELP = "run on a level field, where no library pays for page faults"
+
+
+def name() -> str:
+    """That of the field that this process runs on."""
+    return "level" if LEVEL.items() <= os.environ.items() else "default"
+
+
+def file_name(default: str) -> str:
+    """Keeps the two fields' pictures apart."""
+    return default if name() == "default" else f"level-{default}"
+
+
+def level() -> None:
+    """Starts this command again if need be, since glibc reads its settings only at start."""
+    if platform.libc_ver()[0] != "glibc":
+        sys.exit("--level sets the allocator of glibc, which this system does not have")
+    if name() != "level":
+        os.execve(sys.executable, sys.orig_argv, os.environ | LEVEL)
