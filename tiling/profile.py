@@ -49,6 +49,8 @@ class Profile:
 
     scratch_bytes: int
     """Fast memory for one core's tiles."""
+    cache_bytes: int = 32 << 20
+    """The last level of a CPU's cache, which its cores share."""
     staged: bool = False
     """Whether operands are copied to the scratch, padded and double-buffered, not just cached."""
     reserved_bytes: int = 0
@@ -92,6 +94,10 @@ class Profile:
         """How many cores are worth using to move `traffic` bytes."""
         worthwhile = traffic // self.bytes_per_core
         return min(self.cores, worthwhile) if worthwhile >= self.least_shares else 1
+
+    def outgrows_cache(self, size: int) -> bool:
+        """Whether that many bytes won't stay cached, beside all else that passes through."""
+        return 2 * size > self.cache_bytes
 
     def tiles_for(self, cores: int) -> int:
         """How many tiles keep `cores` cores evenly busy."""

@@ -16,9 +16,9 @@ T from_bits(int64_t bits) {
 
 template <class T>
 void threshold_rows(Rows<const T> passed, Rows<const T> x, Rows<T> out, int64_t rows,
-                    int64_t length, T limit, T fill, bool large) {
+                    int64_t length, T limit, T fill, bool past_cache) {
   bool aligned = (reinterpret_cast<uintptr_t>(out.first) | out.pitch * sizeof(T)) % kCacheLine == 0;
-  bool streams = large && aligned;
+  bool streams = past_cache && aligned;
   map_rows(passed, x, out, rows, length, [=](auto n, auto kept, auto value, T* to) JAX_OPS_INLINE {
     using V = Vec<T, n>;
     V thresholded = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : kept;
@@ -38,9 +38,7 @@ void threshold_as(const Call& call, const Array& passed, const Array& x, const A
   int row = tiling.rank() - 2, column = row + 1;
   require(passed_strides[column] || x_strides[column] || !out_strides[column],
           "no operand has the result's last axis");
-  // Buffers this large won't stay in the cache together, so the result is stored past the cache.
-  constexpr int64_t kCacheBytes = 16 << 20;
-  bool large = out.bytes() + x.bytes() + (&passed == &x ? 0 : passed.bytes()) > kCacheBytes;
+  bool past_cache = call.integer("past_cache");
   prefer_huge_pages(out);
   Workers(call).run(tiling.tiles(), [&](int64_t tile, int64_t) {
     Box box = tiling.box(tile);
@@ -51,10 +49,10 @@ void threshold_as(const Call& call, const Array& passed, const Array& x, const A
       threshold_rows(Rows<const T>::at(passed_origin + passed_at, passed_strides),
                      Rows<const T>::at(x_origin + x_at, x_strides),
                      Rows<T>::at(out_origin + out_at, out_strides), box.extent[row],
-                     box.extent[column], limit, fill, large);
+                     box.extent[column], limit, fill, past_cache);
     };
     walk(box.extent, row, threshold_plane, passed_strides, x_strides, out_strides);
-    if (large) finish_stores_past_cache();
+    if (past_cache) finish_stores_past_cache();
   });
 }
 

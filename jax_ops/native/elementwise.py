@@ -24,6 +24,7 @@ def threshold(
         x_shape=(1, *plan.operand_shapes[-1]),
         limit=_bits(_rounded_down(limit, fill.dtype)),
         fill=_bits(fill),
+        past_cache=plan.past_cache,
     )
     return result
 

@@ -1,9 +1,11 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_ops import relu, threshold, threshold_grad
+from jax_ops import explain, relu, threshold, threshold_grad
 from tests.support import FLOATS, assert_identical, assert_same, only
 
 from .cases import Threshold, ThresholdGrad, check
@@ -54,6 +56,15 @@ def test_the_sign_of_a_zero_value_is_not_lost_in_a_cache(backend):
         for value in (0.0, -0.0, 0)
     ]
     assert signs == [False, True, False]
+
+
+@only("native")
+@pytest.mark.parametrize("shape", [(70_001,), (300, 257)])
+def test_a_result_that_is_stored_past_the_cache(backend, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    grad, masked = x[..., :1] + 9, partial(threshold_grad, implementation=backend.tiny())
+    assert explain(masked, grad, x)[0].plan.past_cache
+    assert_same(masked(grad, x), np.where(x <= 1, 0, grad), "float32")
 
 
 def test_integers_are_compared_exactly(backend):

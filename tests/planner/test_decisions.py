@@ -10,6 +10,7 @@ from hypothesis import given
 
 import jax_ops
 from jax_ops.tiling import PROFILES
+from jax_ops.tiling.cpu import Machine, profile_of
 from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 from jax_ops.tiling.problems.pooling import PoolProblem
 from jax_ops.tiling.problems.reduction import ReductionProblem
@@ -133,7 +134,7 @@ def test_a_cpu_keeps_the_channels_of_a_global_pools_gradient_together():
     problem = PoolProblem(
         batch=32, windows=windows, channels=32, itemsize=4, index_itemsize=4, backward=True
     )
-    assert problem.plan(PROFILES["cpu"]).tile[-1] == 32
+    assert problem.plan(profile_of(Machine(2))).tile[-1] == 32
 
 
 @pytest.mark.parametrize(
@@ -143,4 +144,4 @@ def test_a_cpu_keeps_the_channels_of_a_global_pools_gradient_together():
 def test_unpooling_cuts_an_example_only_to_fill_the_cores(batch, cores, grid):
     sizes = {"writers": 2**14, "places": 2**17, "channels": 32, "itemsize": 4}
     problem = UnpoolProblem(batch=batch, backward=False, **sizes)
-    assert problem.plan(replace(PROFILES["cpu"], cores=cores)).grid == grid
+    assert problem.plan(profile_of(Machine(cores))).grid == grid

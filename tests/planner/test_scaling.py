@@ -7,7 +7,7 @@ from math import prod
 
 import pytest
 
-from jax_ops.tiling import PROFILES
+from jax_ops.tiling.cpu import Machine, profile_of
 from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 from jax_ops.tiling.problems.pooling import PoolProblem
 from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
@@ -18,7 +18,7 @@ from .problems import window
 
 
 def cpu(cores):
-    return replace(PROFILES["cpu"], cores=cores)
+    return profile_of(Machine(cores))
 
 
 def pool(channels_last, backward, *attributes):

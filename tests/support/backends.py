@@ -53,11 +53,13 @@ class Backend:
         """A dispatch on which small inputs take many tiles, on as many cores as they can."""
         if self.profile is None:
             return self.dispatch
+        scratch_bytes = scratch_bytes or self.tiny_scratch
         profile = replace(
             self.profile,
             cores=cores,
             bytes_per_core=1,
-            scratch_bytes=scratch_bytes or self.tiny_scratch,
+            scratch_bytes=scratch_bytes,
+            cache_bytes=128 * scratch_bytes,
         )
         return replace(self.dispatch, profile=profile, strategy=strategy)
 

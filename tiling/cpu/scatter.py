@@ -10,10 +10,11 @@ _TRAFFIC_PER_COPIED_BYTE = 6
 _MOST_CHUNK = 1 << 16
 _MOST_READERS = 4
 _TILES_PER_OWNER = 32
-_COPY_PER_SCRATCH = 8
-_RUN_PER_SCRATCH = 4
-_RUNS_WORTH_BINNING = range(17, 65)
-"""Fewer fit the cache together. With more, a run's updates lie too far apart to read quickly."""
+_COPY_PER_SCRATCH = 4
+_RUN_PER_SCRATCH = 2
+"""The scratch is half of a core's cache, so a run of rows fills that."""
+_MOST_CACHES_BINNED = 2
+"""In a larger ref, a run's updates lie too far apart to read quickly."""
 
 
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
@@ -45,8 +46,10 @@ def _count_owners(problem: ScatterProblem, profile: Profile, cores: int) -> int:
     """Binning pays if it turns misses into hits, and is cheap beside updates of wide rows."""
     runs = problem.ref_bytes // (_RUN_PER_SCRATCH * profile.scratch_bytes)
     wide = problem.row_bytes >= NARROW_ROW_BYTES
-    if wide and problem.count >= problem.rows and runs in _RUNS_WORTH_BINNING:
-        return round_up(runs, cores)
+    misses = profile.outgrows_cache(problem.ref_bytes)
+    close = problem.ref_bytes <= _MOST_CACHES_BINNED * profile.cache_bytes
+    if wide and problem.count >= problem.rows and misses and close:
+        return round_up(max(1, runs), cores)
     return cores
 
 

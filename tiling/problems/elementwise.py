@@ -17,6 +17,8 @@ class ElementwisePlan(Plan):
     """The operands' axes, as they lie in memory. Only on a TPU are they out of order."""
     operand_shapes: tuple[Shape, ...]
     """Each operand in the plan's axes: of length 1 where it is broadcast."""
+    past_cache: bool = False
+    """Whether a CPU stores the result straight to memory, as it would not stay in the cache."""
 
 
 @dataclass(frozen=True)
