@@ -15,7 +15,7 @@ from . import edges, elementwise, library, pooling, reduction, scatter, unpoolin
 def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
         return "the native kernels have no float64"
-    return None if library.load() else library.MISSING
+    return library.absence()
 
 
 def _beyond_int32(plan: ScatterPlan, arrays: Sequence[Any]) -> str | None:
