@@ -21,12 +21,13 @@ from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
 from .rules import Rule
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
+from .suites.graphs import GRAPHS, gpu_graphs
 from .suites.rules import RULES
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
-CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
-GPU_SECTIONS = [gpu_targets(), EAGER, FUSION, MODELS]
+CPU_SECTIONS = [CPU_TARGETS, GRAPHS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
+GPU_SECTIONS = [gpu_targets(), gpu_graphs(), EAGER, FUSION, MODELS]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

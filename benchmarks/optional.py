@@ -1,6 +1,7 @@
 """The peers that may not be installed. Each is None if it is not."""
 
 import warnings
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -9,3 +10,10 @@ torch: Any = find_spec("torch") and import_module("torch")
 optax: Any = find_spec("optax") and import_module("optax")
 
 warnings.filterwarnings("ignore", r"index_reduce\(\) is in beta")
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+
+@cache
+def geometric() -> Any:
+    """PyTorch Geometric, which takes seconds to import."""
+    return torch and find_spec("torch_geometric") and import_module("torch_geometric")

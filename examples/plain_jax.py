@@ -25,6 +25,43 @@ def scatter_nd_max(ref: Array, indices: Array, updates: Array) -> Array:
     return ref.at[tuple(indices.T)].max(updates)
 
 
+def segment_sum(
+    data: Array,
+    ids: Array,
+    num_segments: int,
+    *,
+    sources: Array | None = None,
+    weights: Array | None = None,
+) -> Array:
+    return jax.ops.segment_sum(_messages(data, sources, weights), ids, num_segments)
+
+
+def segment_mean(data: Array, ids: Array, num_segments: int, **edges: Array | None) -> Array:
+    counts = jax.ops.segment_sum(jnp.ones(ids.shape, data.dtype), ids, num_segments)
+    sums = segment_sum(data, ids, num_segments, **edges)
+    return sums / jnp.expand_dims(jnp.maximum(counts, 1), range(1, sums.ndim))
+
+
+def segment_max(
+    data: Array, ids: Array, num_segments: int, *, fill_value: float, **edges: Array | None
+) -> Array:
+    highest = jax.ops.segment_max(_messages(data, **edges), ids, num_segments)
+    return jnp.where(highest == -jnp.inf, fill_value, highest)
+
+
+def segment_softmax(logits: Array, ids: Array, num_segments: int) -> Array:
+    highest = jax.ops.segment_max(lax.stop_gradient(logits), ids, num_segments)
+    powers = jnp.exp(logits - highest[ids])
+    return powers / jax.ops.segment_sum(powers, ids, num_segments)[ids]
+
+
+def _messages(data: Array, sources: Array | None, weights: Array | None) -> Array:
+    rows = data if sources is None else data[sources]
+    return (
+        rows if weights is None else rows * jnp.expand_dims(weights, range(weights.ndim, rows.ndim))
+    )
+
+
 def max_pool3d(x: Array, size: int, stride: int, padding: int = 0, *, data_format: str) -> Array:
     def per_axis(spatial: Any, other: Any) -> tuple[Any, ...]:
         return (*[other] * (x.ndim - 4), spatial, spatial, spatial, other)

@@ -31,7 +31,7 @@ class Layer(NamedTuple):
 
 Layers = list[Layer]
 Model = Callable[[Any, Layers, Any], Array]
-"""Takes `ops`, the layers and the inputs, and gives the logits."""
+"""Takes `ops`, the layers and the inputs, and gives the logits or the predicted numbers."""
 
 
 class State(NamedTuple):
@@ -68,13 +68,19 @@ def loss_and_gradients(
     model: Model, ops: Any, layers: Layers, inputs: Any, labels: Array
 ) -> tuple[Array, Layers]:
     def loss(layers: Layers) -> Array:
-        logs = jax.nn.log_softmax(model(ops, layers, inputs))
-        cross_entropy = -(jax.nn.one_hot(labels, logs.shape[-1], dtype=logs.dtype) * logs).sum(-1)
         decay = ops.tree_l2_loss([layer.weights for layer in layers])
-        return cross_entropy.mean() + WEIGHT_DECAY * decay
+        return _errors(model(ops, layers, inputs), labels).mean() + WEIGHT_DECAY * decay
 
     value, gradients = jax.value_and_grad(loss)(layers)
     return value, ops.clip_by_global_norm(gradients, MAX_GRADIENT_NORM)[0]
+
+
+def _errors(outputs: Array, labels: Array) -> Array:
+    """The squared error for labels that are floats, and the cross entropy for classes."""
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        return (outputs - labels) ** 2
+    logs = jax.nn.log_softmax(outputs)
+    return -(jax.nn.one_hot(labels, logs.shape[-1], dtype=logs.dtype) * logs).sum(-1)
 
 
 def train_step(

@@ -9,13 +9,33 @@ import jax.numpy as jnp
 from jax import Array
 
 import jax_ops
+from examples import plain_jax
 
 from ..case import Contest, Function
+from .derived import widened_first
 from .scatter import Updates, torch_forms
 
 
 def segment_max(count: int, width: int, segments: int) -> Contest:
     return extreme(Updates(count, width, segments), "max")
+
+
+def total(updates: Updates, reduction: str = "sum") -> Contest:
+    """`reduction` is "sum" or "mean"."""
+    ours, plain = (getattr(module, f"segment_{reduction}") for module in (jax_ops, plain_jax))
+
+    def in_torch(form: Function, data: Any, ids: Any) -> Any:
+        return form(data.new_zeros((updates.rows, *updates.row)), ids, data)
+
+    return Contest(
+        operands=(updates.values(), updates.indices()),
+        ours=partial(ours, num_segments=updates.rows),
+        jax=widened_first(partial(plain, num_segments=updates.rows), updates.dtype),
+        torch=[partial(in_torch, form) for form in torch_forms("add")]
+        if reduction == "sum"
+        else [],
+        indices=1,
+    )
 
 
 def extreme(updates: Updates, combiner: str, fill: float | None = None) -> Contest:

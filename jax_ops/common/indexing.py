@@ -39,7 +39,8 @@ def scatter_rows(
     if not ref.size:
         return ref
     numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
-    return scatter(ref, _signed(indices), updates, numbers, mode="drop")
+    # XLA updates ref in place even if the indices are the same array, so they become a new one.
+    return scatter(ref, jnp.maximum(_signed(indices), -1), updates, numbers, mode="drop")
 
 
 def flat_rows(ref: Array, indices: Array, batch_rank: int) -> Array:

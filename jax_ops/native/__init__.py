@@ -36,7 +36,6 @@ def _unsupported_pool(plan: Plan, arrays: Sequence[Any]) -> str | None:
     return _unsupported(plan, arrays)
 
 
-
 def _common_dtypes_and(*others: str) -> Callable[[Plan, Sequence[Any]], str | None]:
     def unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
         for array in arrays:

@@ -25,7 +25,7 @@ from .tile import Index, Tile, repeat, unravel
 
 Combine = Callable[[Array, Array], Array]
 Term = Callable[..., Array]
-"""What an update contributes, from the sources, its number, its row, a column, a mask and a plan."""
+"""An update's values, given the sources, its number, its row, a column, a mask and the plan."""
 
 
 def scatter(

@@ -1,0 +1,126 @@
+"""Message passing. PyTorch's forms include those of PyTorch Geometric, if it is installed."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+import jax_ops
+from examples import plain_jax
+
+from ..case import Contest, Function
+from ..data import normal, on_device
+from ..optional import geometric, torch
+
+_HUB_SHARE = 0.05
+_LONG_SUMS = 2e-4
+"""The peers' float32 sums over a hub are only this accurate."""
+
+
+@dataclass(frozen=True)
+class RandomGraph:
+    edges: int = 1_000_000
+    nodes: int = 100_000
+    features: int = 64
+    power_law: bool = False
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        kind = "power-law" if self.power_law else "uniform"
+        return f"{self.dtype} {self.edges:,} {kind} edges, {self.nodes:,} nodes of {self.features}"
+
+    def edge_index(self) -> Array:
+        """The senders, and then the receivers. With a power law, one node has 5% of either end."""
+        random = np.random.default_rng(2)
+        ends = random.integers(self.nodes, size=(2, self.edges))
+        if self.power_law:
+            odds = 1 / np.arange(1.0, self.nodes + 1) ** 0.9
+            odds[0] = odds[1:].sum() * _HUB_SHARE / (1 - _HUB_SHARE)
+            ends = random.choice(random.permutation(self.nodes), ends.shape, p=odds / odds.sum())
+        return on_device(ends.astype(np.int32))
+
+    def values(self) -> Array:
+        return normal((self.nodes, self.features), self.dtype)
+
+
+def propagate(graph: RandomGraph, reduction: str = "sum", weighted: bool = False) -> Contest:
+    """The operands are the features, the edge index and perhaps the weights."""
+
+    def on_jax(
+        ops: Any, x: Array, ends: Array, weights: Array | None = None, **options: Any
+    ) -> Any:
+        fill = {"fill_value": 0} if reduction == "max" else {}
+        function = getattr(ops, f"segment_{reduction}")
+        return function(x, ends[1], len(x), sources=ends[0], weights=weights, **fill, **options)
+
+    def messages(x: Any, ends: Any, weights: Any) -> Any:
+        rows = x.index_select(0, ends[0])
+        return rows if weights is None else rows * weights[:, None]
+
+    def index_add(x: Any, ends: Any, weights: Any = None) -> Any:
+        return torch.zeros_like(x).index_add_(0, ends[1], messages(x, ends, weights))
+
+    def on_geometric(x: Any, ends: Any, weights: Any = None) -> Any:
+        return geometric().utils.scatter(messages(x, ends, weights), ends[1], 0, len(x), reduction)
+
+    forms: list[Function] = [index_add] if reduction == "sum" else []
+    weights = [normal((graph.edges,), graph.dtype, seed=1)] if weighted else []
+    return Contest(
+        operands=(graph.values(), graph.edge_index(), *weights),
+        ours=partial(on_jax, jax_ops),
+        jax=[partial(on_jax, plain_jax)],
+        torch=[*forms, on_geometric] if geometric() else forms,
+        indices=1,
+        tolerance=_LONG_SUMS if graph.dtype in ("float32", "float64") else None,
+        traffic=0,
+    )
+
+
+def against_prebuilt_csr(graph: RandomGraph) -> Contest:
+    """PyTorch has sorted the edges before the clock starts. We sort them in every call."""
+    contest = propagate(graph)
+
+    @cache
+    def matrix() -> Any:
+        ends = torch.from_dlpack(contest.operands[1]).long().flip(0)
+        ones = torch.ones(graph.edges, device=ends.device)
+        shape = (graph.nodes, graph.nodes)
+        return torch.sparse_coo_tensor(ends, ones, shape, check_invariants=False).to_sparse_csr()
+
+    return replace(contest, torch=[lambda x, _: matrix() @ x])
+
+
+def softmax(graph: RandomGraph) -> Contest:
+    """The graph's features are the heads."""
+
+    def on_geometric(logits: Any, ids: Any) -> Any:
+        return geometric().utils.softmax(logits, ids, num_nodes=graph.nodes)
+
+    return Contest(
+        operands=(normal((graph.edges, graph.features), graph.dtype), graph.edge_index()[1]),
+        ours=partial(jax_ops.segment_softmax, num_segments=graph.nodes),
+        jax=[partial(plain_jax.segment_softmax, num_segments=graph.nodes)],
+        torch=[on_geometric] if geometric() else [],
+        indices=1,
+    )
+
+
+def z_buffer(graph: RandomGraph) -> Contest:
+    """Each edge is a point with a depth in each feature, and each node a pixel."""
+
+    def two_scatters(depths: Array, pixels: Array) -> Array:
+        nearest = jax.ops.segment_min(depths, pixels, graph.nodes)
+        points = jax.lax.broadcasted_iota(np.int32, depths.shape, 0)
+        candidates = jax.numpy.where(depths == nearest[pixels], points, len(depths))
+        first = jax.ops.segment_min(candidates, pixels, graph.nodes)
+        return jax.numpy.where(first < len(depths), first, -1)
+
+    row = (graph.features,) if graph.features > 1 else ()
+    return Contest(
+        operands=(normal((graph.edges, *row), graph.dtype), graph.edge_index()[1]),
+        ours=partial(jax_ops.segment_argmin, num_segments=graph.nodes),
+        jax=[two_scatters],
+    )
