@@ -5,8 +5,6 @@ PYTHON ?= python3
 NEWER_PYTHON ?= python3.12
 # The newest that JAX supports.
 NEWEST_PYTHON ?= python3.15
-# ON builds only the baseline instruction set for `test-gcc` and `test-clang`.
-BASELINE_ONLY ?= OFF
 # The oldest compilers that are supported.
 OLDEST_GCC ?= g++-11
 OLDEST_CLANG ?= clang++-14
@@ -28,9 +26,9 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: test demo bench notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
-	test-asan test-tsan test-long test-transformations test-large \
-	test-install test-newest-python test-gcc test-clang test-arm test-wheel
+.PHONY: test demo bench sweep notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
+	test-asan test-tsan test-long test-transformations test-large test-sweep \
+	test-install test-newest-python test-gcc test-clang test-compilers test-arm test-wheel
 
 test: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) $(PYTEST) $(ARGS)
@@ -40,6 +38,9 @@ demo: $(VENV)/has-demo $(VENV)/has-jax-ops
 
 bench: $(VENV)/has-peers $(VENV)/has-demo $(VENV)/has-jax-ops
 	$(RUN) -m benchmarks $(ARGS)
+
+sweep: $(VENV)/has-peers $(VENV)/has-jax-ops
+	$(RUN) -m benchmarks.sweep $(ARGS)
 
 notebooks: $(VENV)/has-notebooks $(VENV)/has-jupyter $(VENV)/has-jax-ops
 	PYTHONPATH=$(CURDIR) $(VENV)/bin/jupyter lab notebooks
@@ -61,6 +62,9 @@ test-transformations: $(VENV)/has-test $(VENV)/has-jax-ops
 
 test-large: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) -m pytest -m slow tests/operators $(ARGS)
+
+test-sweep: $(VENV)/has-test $(VENV)/has-jax-ops
+	$(RUN) $(PYTEST) -m slow tests/showcase/test_sweep.py $(ARGS)
 
 # `make test-jax-0.11.2`, `make test-jax-newest`
 test-jax-%: .venv/jax-%/has-quick .venv/jax-%/has-jax-ops
@@ -114,6 +118,13 @@ test-newest-python: $(VENV)/has-test
 test-gcc test-clang: test-%: build/%/built $(VENV)/has-test
 	PYTHONPATH=build/$* $(RUN) -m pytest $(QUICK_NATIVE_TESTS) $(ARGS)
 
+# Takes a fifth of the time of those two. Between them, the widest vectors and the narrowest are seen.
+CHECK_SYNTAX = -std=c++20 -fsyntax-only -Icpu -DBUILD_ID='""' cpu/*/*.cc \
+	-isystem $$($(RUN) -c 'import jax; print(jax.ffi.include_dir())')
+test-compilers: $(VENV)/has-test build/arm/built
+	$(OLDEST_GCC) -march=x86-64-v4 $(CHECK_SYNTAX)
+	$(OLDEST_CLANG) -stdlib=libc++ $(CHECK_SYNTAX)
+
 # qemu's default CPU has features that are slow to emulate.
 test-arm: build/arm/built .venv/arm/created
 	JAX_OPS_REQUIRE=native PYTHONPATH=build/arm:.venv/arm/site qemu-aarch64 -cpu neoverse-n1 \
@@ -127,9 +138,8 @@ ASAN := address,undefined -fno-sanitize-recover=all
 
 build/asan/built: OPTIONS = $(call sanitize,$(ASAN))
 build/tsan/built: OPTIONS = $(call sanitize,thread) $(call cmake,BASELINE_ONLY=ON)
-build/gcc/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_GCC) BASELINE_ONLY=$(BASELINE_ONLY))
-build/clang/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_CLANG) \
-	CMAKE_CXX_FLAGS=-stdlib=libc++ BASELINE_ONLY=$(BASELINE_ONLY))
+build/gcc/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_GCC))
+build/clang/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_CLANG) CMAKE_CXX_FLAGS=-stdlib=libc++)
 build/arm/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
 	CMAKE_SYSTEM_NAME=Linux CMAKE_SYSTEM_PROCESSOR=aarch64)
 

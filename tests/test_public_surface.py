@@ -14,6 +14,7 @@ import pytest
 
 import jax_ops
 from jax_ops import tiling
+from jax_ops.native import library
 
 pytestmark = pytest.mark.quick
 
@@ -205,7 +206,7 @@ def test_built_in_profile(device):
 def test_explain(family, device):
     """A built-in profile, and one made of the released keywords alone, both give whole plans."""
     built_in = explain_with_gradient(family, device)
-    if "not built" in (built_in[0].reason or ""):
+    if built_in[0].reason and built_in[0].reason == library.absence():
         pytest.skip(built_in[0].reason)
     own = explain_with_gradient(family, tiling.Profile(name="own", **PROFILES[device]))
     assert {entry.backend for entry in own} == {entry.backend for entry in built_in}

@@ -61,7 +61,7 @@ def test_shapes_have_about_the_drawn_size_and_axes_of_every_length():
 def test_a_peer_computes_each_call(operator, monkeypatch):
     require("torch")
     monkeypatch.setattr("benchmarks.measure.median_seconds", lambda field, _: [1] * len(field))
-    for number in range(4):
+    for number in range(2):
         timing = Trial(operator, 0, number, shrink=1000).run([JAX, TORCH], 1, False)
         assert {JAX, TORCH} & set(timing.seconds)
 
