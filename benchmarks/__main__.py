@@ -21,11 +21,12 @@ from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
 from .rules import Rule
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
+from .suites.graphs import GRAPHS
 from .suites.rules import RULES
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
-CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
+CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, GRAPHS, SMALL, EAGER, FUSION, MODELS]
 GPU_SECTIONS = [gpu_targets(), EAGER, FUSION, MODELS]
 
 

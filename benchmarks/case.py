@@ -20,8 +20,8 @@ class Contest:
     jax: Sequence[Function] = ()
     """Each peer may have several forms. The fastest counts, and the first is the most accurate."""
     torch: Sequence[Function] = ()
-    indices: int | None = None
-    """The operand that PyTorch wants as int64. It is converted before the clock starts."""
+    indices: int | tuple[int, ...] = ()
+    """The operands that PyTorch wants as int64. They are converted before the clock starts."""
     tolerance: float | None = None
     """A share of the largest result. By default it follows the dtype; 0 asks for equality."""
     traffic: int | None = None

@@ -75,8 +75,8 @@ def _on_jax(name: str, function: Function, contest: Contest) -> Contender:
 def _on_torch(form: Function, contest: Contest) -> Contender:
     # The very buffers that JAX reads, so that neither has better pages or alignment.
     operands = [torch.from_dlpack(x) for x in jax.block_until_ready(contest.operands)]
-    if contest.indices is not None:
-        operands[contest.indices] = operands[contest.indices].long()
+    for index in [contest.indices] if isinstance(contest.indices, int) else contest.indices:
+        operands[index] = operands[index].long()
     if contest.in_place:
         operands[0] = operands[0].clone()
     wait = torch.cuda.synchronize if operands[0].is_cuda else lambda: None

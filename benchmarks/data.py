@@ -22,10 +22,12 @@ def normal(shape: Shape, dtype: DTypeLike = np.float32, seed: int = 0, scale: fl
     return on_device(np.resize((scale * values).astype(np.dtype(dtype)), shape))
 
 
-def row_indices(count: int, rows: int, pattern: str = "random", dtype: str = "int32") -> Array:
+def row_indices(
+    count: int, rows: int, pattern: str = "random", dtype: str = "int32", seed: int = 2
+) -> Array:
     """`pattern` is "random", "sorted", "equal", "skewed" for a power law, or "dropped" for nine in
     ten out of range."""
-    random = np.random.default_rng(2)
+    random = np.random.default_rng(seed)
     indices = random.integers(10 * rows if pattern == "dropped" else rows, size=count)
     if pattern == "sorted":
         indices.sort()

@@ -9,3 +9,4 @@ torch: Any = find_spec("torch") and import_module("torch")
 optax: Any = find_spec("optax") and import_module("optax")
 
 warnings.filterwarnings("ignore", r"index_reduce\(\) is in beta")
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")

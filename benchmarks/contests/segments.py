@@ -11,6 +11,7 @@ from jax import Array
 import jax_ops
 
 from ..case import Contest, Function
+from .derived import widened_first
 from .scatter import Updates, torch_forms
 
 
@@ -41,3 +42,74 @@ def extreme(updates: Updates, combiner: str, fill: float | None = None) -> Conte
 
     forms = [partial(in_torch, form) for form in torch_forms(combiner, include_self=False)]
     return replace(contest, jax=[filled], torch=forms, indices=1)
+
+
+def total(updates: Updates) -> Contest:
+    def in_torch(form: Function, data: Any, ids: Any) -> Any:
+        return form(data.new_zeros((updates.rows, *updates.row)), ids, data)
+
+    return Contest(
+        operands=(updates.values(), updates.indices()),
+        ours=partial(jax_ops.segment_sum, num_segments=updates.rows),
+        jax=widened_first(partial(jax.ops.segment_sum, num_segments=updates.rows), updates.dtype),
+        torch=[partial(in_torch, form) for form in torch_forms("add")],
+        indices=1,
+    )
+
+
+def mean(updates: Updates) -> Contest:
+    def in_jax(data: Array, ids: Array) -> Array:
+        ones = jnp.ones((len(ids), *(1,) * len(updates.row)), data.dtype)
+        sums, counts = (jax.ops.segment_sum(x, ids, updates.rows) for x in (data, ones))
+        return sums / jnp.maximum(counts, 1)
+
+    def in_torch(sums: Function, data: Any, ids: Any) -> Any:
+        counts = ids.bincount(minlength=updates.rows).clamp_(min=1)
+        return sums(data, ids) / counts.view(-1, *(1,) * len(updates.row))
+
+    contest = total(updates)
+    return replace(
+        contest,
+        ours=partial(jax_ops.segment_mean, num_segments=updates.rows),
+        jax=widened_first(in_jax, updates.dtype),
+        torch=[partial(in_torch, form) for form in contest.torch],
+    )
+
+
+def softmax(updates: Updates) -> Contest:
+    def in_jax(logits: Array, ids: Array) -> Array:
+        most = jax.ops.segment_max(jax.lax.stop_gradient(logits), ids, updates.rows)
+        powers = jnp.exp(logits - most[ids])
+        return powers / jax.ops.segment_sum(powers, ids, updates.rows)[ids]
+
+    def in_torch(logits: Any, ids: Any) -> Any:
+        zeros = logits.new_zeros((updates.rows, *updates.row))
+        most = torch_forms("max", include_self=False)[0](zeros, ids, logits.detach())
+        powers = (logits - most.index_select(0, ids)).exp()
+        return powers / torch_forms("add")[0](zeros, ids, powers).index_select(0, ids)
+
+    return Contest(
+        operands=(updates.values(), updates.indices()),
+        ours=partial(jax_ops.segment_softmax, num_segments=updates.rows),
+        jax=widened_first(in_jax, updates.dtype),
+        torch=[in_torch],
+        indices=1,
+    )
+
+
+def position(updates: Updates, combiner: str) -> Contest:
+    """Of each segment's first "max" or "min". Plain JAX takes two scatters."""
+
+    def in_jax(data: Array, ids: Array) -> Array:
+        best = getattr(jax.ops, f"segment_{combiner}")(data, ids, updates.rows)
+        positions = jax.lax.broadcasted_iota(jnp.int32, data.shape, 0)
+        winners = jnp.where(data == best[ids], positions, len(ids))
+        first = jax.ops.segment_min(winners, ids, updates.rows)
+        return jnp.where(first < len(ids), first, -1)
+
+    return Contest(
+        operands=(updates.values(), updates.indices()),
+        ours=partial(getattr(jax_ops, f"segment_arg{combiner}"), num_segments=updates.rows),
+        jax=[in_jax],
+        tolerance=0,
+    )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..case import Contest
-from ..contests import segments, trees
+from ..contests import messages, segments, trees
 from ..contests.derived import with_jvp, with_vjp
 from ..contests.elementwise import relu, threshold_grad
 from ..contests.pooling import Pool
@@ -34,6 +34,10 @@ def _scalable() -> Iterator[tuple[str, Callable[[int], Contest]]]:
     yield "scatter elements", lambda n: scatter(n * 2**22, 1, n * 2**24)
     yield "scatter_nd_add rows", lambda n: into_rows(_rows(n), "add")
     yield "segment_max with a fill", lambda n: segments.extreme(_rows(n), "max", 0)
+    yield "segment_mean", lambda n: segments.mean(_rows(n))
+    yield "segment_argmax", lambda n: segments.position(_rows(n), "max")
+    yield "segment_softmax, value and VJP", lambda n: with_vjp(segments.softmax(_rows(n)))
+    yield "messages, value and VJP", lambda n: _message_step(segments.total, _rows(n))
 
 
 def _scalable_pools() -> Iterator[tuple[str, Callable[[int], Pool]]]:
@@ -49,6 +53,10 @@ def _scalable_pools() -> Iterator[tuple[str, Callable[[int], Pool]]]:
 
 def _pool_step(pool: Callable[[int], Pool], scale: int) -> Contest:
     return pool_with_vjp(pool(scale))
+
+
+def _message_step(reduce: Callable[[Updates], Contest], edges: Updates) -> Contest:
+    return with_vjp(messages.passing(reduce, edges, weighted=True), (0, messages.WEIGHTS))
 
 
 def _image(window: int, scale: int) -> Pool:
@@ -70,6 +78,8 @@ def _tempting_to_copy() -> Iterator[tuple[str, Callable[[], Contest]]]:
         yield f"pool with argmax, bfloat16 {pool}", pool.with_argmax
         yield f"pool backward, bfloat16 {pool}", pool.backward
     yield "scatter bfloat16 rows", partial(scatter, 300_000, 63, 100_003, half)
+    edges = Updates(1_000_000, 63, 100_003)
+    yield "messages, value and VJP", partial(_message_step, segments.total, edges)
 
 
 def _with_gradients() -> Iterator[tuple[str, Callable[[], Contest]]]:
@@ -85,6 +95,11 @@ def _with_gradients() -> Iterator[tuple[str, Callable[[], Contest]]]:
     yield "scatter", lambda: with_vjp(into_rows(updates, "max"), (0, 2))
     yield "scatter_nd_add", lambda: with_vjp(into_rows(updates, "add"), (0, 2))
     yield "segment_max with a fill", lambda: with_vjp(segments.extreme(updates, "max", 0))
+    yield "segment_argmax", partial(segments.position, updates, "max")
+    yield "segment_softmax", lambda: with_vjp(segments.softmax(updates))
+    yield "segment_mean of messages", partial(_message_step, segments.mean, updates)
+    maximum = partial(segments.extreme, combiner="max")
+    yield "segment_max of messages", partial(_message_step, maximum, updates)
 
 
 def _on_trees(dtype: str) -> Iterator[tuple[str, Callable[[], Contest]]]:

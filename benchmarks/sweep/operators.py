@@ -6,13 +6,15 @@ from functools import partial
 from math import prod
 
 from ..case import Contest
-from ..contests import elementwise, reduction, scatter, segments, trees
+from ..contests import elementwise, messages, reduction, scatter, segments, trees
 from ..contests.pooling import Pool
 from ..data import Shape
 from .draw import Call, Draw
 from .windows import draw_pool, tiling_pool
 
-_INTEGERS = ("int8", "uint8", "int32", "int64")
+_INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
+
+Reduce = Callable[[scatter.Updates], Contest]
 
 
 @dataclass(frozen=True)
@@ -89,11 +91,40 @@ def _scatter(combiners: tuple[str, ...], draw: Draw) -> Call:
     return Call(f"{combiner}, {updates}", partial(scatter.into_rows, updates, combiner), (0, 2))
 
 
+def _reduced(draw: Draw, name: str, reduce: Reduce, updates: scatter.Updates) -> Call:
+    """Of rows, or of messages along the edges of a graph."""
+    if draw.chance(1 / 2):
+        return Call(f"{name}, {updates}", partial(reduce, updates))
+    weighted = "float" in updates.dtype and draw.chance(1 / 2)
+    build = partial(messages.passing, reduce, updates, weighted)
+    if weighted:
+        return Call(f"{name}, {updates}, sources and weights", build, (0, messages.WEIGHTS))
+    return Call(f"{name}, {updates}, sources", build)
+
+
 def _segment_extreme(draw: Draw) -> Call:
     updates, combiner = _updates(draw, *_INTEGERS), draw.one_of("max", "min")
     fill = draw.one_of(None, 0)
-    build = partial(segments.extreme, updates, combiner, fill)
-    return Call(f"{combiner}, {updates}, fill {fill}", build)
+    reduce = partial(segments.extreme, combiner=combiner, fill=fill)
+    return _reduced(draw, f"{combiner}, fill {fill}", reduce, updates)
+
+
+def _segment_sum(draw: Draw) -> Call:
+    return _reduced(draw, "sum", segments.total, _updates(draw, *_INTEGERS))
+
+
+def _segment_mean(draw: Draw) -> Call:
+    return _reduced(draw, "mean", segments.mean, _updates(draw))
+
+
+def _segment_softmax(draw: Draw) -> Call:
+    updates = _updates(draw)
+    return Call(str(updates), partial(segments.softmax, updates))
+
+
+def _segment_position(draw: Draw) -> Call:
+    updates, combiner = _updates(draw, *_INTEGERS), draw.one_of("max", "min")
+    return Call(f"{combiner}, {updates}", partial(segments.position, updates, combiner))
 
 
 OPERATORS = {
@@ -111,5 +142,9 @@ OPERATORS = {
     "scatter_nd_max": Operator(partial(_scatter, ("max", "min"))),
     "scatter_nd_add": Operator(partial(_scatter, ("add",))),
     "segment_max": Operator(_segment_extreme),
+    "segment_sum": Operator(_segment_sum),
+    "segment_mean": Operator(_segment_mean),
+    "segment_softmax": Operator(_segment_softmax),
+    "segment_argmax": Operator(_segment_position, has_step=False),
 }
 """One name stands for a function's 1-D to 3-D forms, and a maximum for the minimum too."""
