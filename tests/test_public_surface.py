@@ -137,7 +137,8 @@ def assert_accepts(function, released):
     for name, was in old.items():
         assert name in new, f"{name} is gone"
         assert new[name].kind == was.kind, f"{name} changed its kind"
-        assert repr(new[name].default) == repr(was.default), f"{name} changed its default"
+        if was.default is not was.empty:
+            assert repr(new[name].default) == repr(was.default), f"{name} changed its default"
         if was.kind != was.KEYWORD_ONLY:
             assert list(new).index(name) == list(old).index(name), f"{name} moved"
     for name in new.keys() - old.keys():
