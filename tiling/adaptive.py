@@ -44,6 +44,18 @@ class AdaptiveWindow:
     def most_taps(self) -> int:
         return self.inputs_under(1)
 
+    @property
+    def size(self) -> int:
+        """Of the largest window."""
+        return self.most_taps
+
+    span = size
+
+    @property
+    def stride(self) -> int:
+        """On average, rounded up."""
+        return ceil_div(self.inputs, self.outputs)
+
     def start(self, output: Any) -> Any:
         """The argument may be traced."""
         n, o = self.ratio

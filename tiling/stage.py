@@ -1,10 +1,10 @@
 """How a pooling tile's source is copied into scratch memory along one axis, with its padding."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+from .adaptive import AdaptiveWindow, AnyWindow
 from .profile import ceil_div, round_up
-from .window import Window
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,15 @@ class Stage:
     the source, and puts it between two margins that stand for all that lies outside.
     """
 
-    window: Window
+    window: AnyWindow
     backward: bool
     tile: int
     piece: int
     alignment: int
     """Blocks start at multiples of this."""
+
+    is_uneven: ClassVar[bool] = False
+    """Whether each element has terms of its own, so that a strip takes one at a time."""
 
     @property
     def source(self) -> int:
@@ -90,3 +93,40 @@ class Stage:
     def length(self) -> int:
         """In the scratch."""
         return self.block + sum(self.margins)
+
+
+@dataclass(frozen=True)
+class AdaptiveStage(Stage):
+    """No term lies outside the source, and the gradient is a pool like any other."""
+
+    window: AdaptiveWindow
+
+    is_uneven = True
+
+    @property
+    def reader(self) -> AdaptiveWindow:
+        """The windows whose taps are the terms."""
+        return self.window.transposed if self.backward else self.window
+
+    @property
+    def terms(self) -> int:
+        return self.reader.most_taps
+
+    @property
+    def phases(self) -> int:
+        return 1
+
+    def origin(self, tile: Any, step: Any) -> Any:
+        return self.reader.start(tile * self.tile) + step * self.piece
+
+    @property
+    def run(self) -> int:
+        return ceil_div((self.tile - 1) * self.reader.inputs, self.reader.outputs) + 1
+
+    @property
+    def reach(self) -> int:
+        return self.run + self.piece - 1
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        return 0, 0

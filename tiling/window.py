@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import gcd
+from typing import Any
 
 from .profile import ceil_div
 
@@ -46,6 +47,10 @@ class Window:
     def covers_axis(self) -> bool:
         """Whether there is one window, whose taps are exactly the inputs."""
         return self.outputs == 1 and self.size == self.inputs and self.is_always_inside
+
+    def start(self, output: Any) -> Any:
+        """Where a window's first tap lies. The argument may be traced."""
+        return output * self.stride - self.padding
 
     def inputs_under(self, outputs: int) -> int:
         """The stretch of the padded input that a run of outputs reads."""

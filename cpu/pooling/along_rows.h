@@ -1,161 +1,137 @@
-// Max pooling with neighbouring outputs of a row in the lanes: for fewer channels than lanes.
+// Pools with neighbouring outputs of a row in the lanes: for long rows, and fewer channels than
+// lanes.
 //
-// The maximum is separable. The first pass takes it down each column of the input, over D and H,
-// with contiguous loads. The second takes it along W, from a buffer in the L1 cache that holds the
-// padding too, so a stride is one permutation and an edge is no special case.
+// Maxima and sums are separable. The first pass goes down each column of the input, over D and H,
+// with contiguous loads. The second goes along W, in the L1 cache.
 #pragma once
 
-#include "pooling/winners.h"
+#include "pooling/row_table.h"
+#include "runtime/memory.h"
 
 namespace jax_ops {
 
-template <class T, bool kWithArgmax>
-class PoolAlongRows {
-  static constexpr int N = kFloatLanes;
-  static constexpr int kCapacity = 2048;
-  static constexpr int kMostRows = 64;
-  static constexpr int kSideBySide = 4;  // Independent vectors hide a comparison's latency.
+template <class Fold, class T>
+class AlongRows {
+  using W = typename Fold::Value;
+  using Index = IndexFor<W>;
+  static constexpr int N = kLanes<W>, kCapacity = FoldBuffer<Fold>::kCapacity;
+  static constexpr int kMostRows = 32;
+  static constexpr int kSideBySide = 4;  // Independent vectors hide a step's latency.
 
  public:
   static bool suits(const Pooling& pooling) {
     const Window& w = pooling.width;
-    bool reads_little_in_vain = w.inputs_under(w.outputs) <= 2 * N * w.outputs * w.size;
-    return reads_little_in_vain && (w.span() + w.stride) * pooling.channels <= kCapacity;
+    bool reads_little_in_vain = w.pace() <= 2 * N * w.most_taps();
+    return reads_little_in_vain && piece_length(pooling);
   }
 
-  static void run(const PoolArrays<T>& arrays, const Box& box) {
-    const Window& w = arrays.width;
-    int64_t most = (kCapacity / arrays.channels - w.span()) / w.stride;
-    Range outputs = along(box, kWidth);
-    for (int64_t begin = outputs.begin; begin < outputs.end; begin += most) {
-      PoolAlongRows(arrays, {begin, std::min(begin + most, outputs.end)}).pool(box);
+  [[gnu::noinline]] static void run(const Job<Fold, T>& job, const Box& box) {
+    AlongRows rows(job);
+    int64_t length = piece_length(job);
+    for (auto [begin, end] = along(box, kWidth); begin < end; begin += length) {
+      rows.move_to({begin, std::min(begin + length, end)});
+      rows.pool(box);
     }
   }
 
  private:
-  struct Buffer {
-    // Whole vectors are read and written, up to two past the last element that matters.
-    alignas(kVectorBytes) Wide<T> values[kCapacity + 2 * N];
-    alignas(kVectorBytes) int32_t indices[kCapacity + 2 * N];
+  explicit AlongRows(const Job<Fold, T>& job) : job_(job) {}
 
-    JAX_OPS_INLINE Winners<T> get(int at) const {
-      if constexpr (kWithArgmax) return {load<N>(values + at), load<N>(indices + at)};
-      return {load<N>(values + at)};
-    }
-    JAX_OPS_INLINE void put(int at, const Winners<T>& winners) {
-      store<N>(values + at, winners.value);
-      if constexpr (kWithArgmax) store<N>(indices + at, winners.index);
-    }
-  };
+  // How many outputs of a row are taken at a time. Whole strides let the pieces share a table.
+  static int64_t piece_length(const Pooling& pooling) {
+    const Window& w = pooling.width;
+    int64_t room = kCapacity / pooling.channels, length = std::min(room, w.outputs_within(room));
+    int64_t period = w.kind == Window::kTransposed ? w.stride : N;
+    return length < w.outputs && length > period ? length - length % period : length;
+  }
 
-  PoolAlongRows(const PoolArrays<T>& arrays, Range outputs)
-      : arrays_(arrays), outputs_(outputs), channels_(arrays.channels) {
-    const Window& w = arrays.width;
-    int64_t start = w.start(outputs.begin), columns = w.inputs_under(outputs.size());
-    first_input_ = std::clamp<int64_t>(start, 0, w.inputs);
-    inside_ = (std::clamp<int64_t>(start + columns, 0, w.inputs) - first_input_) * channels_;
-    margin_ = inside_ ? (first_input_ - start) * channels_ : 0;
-    slots_ = ceil_div(columns, w.stride);
-    pitch_ = slots_ * w.stride * channels_;
-    most_rows_ = std::min(kMostRows, kCapacity / pitch_);
-    for (int at = 0; at < most_rows_ * pitch_ + 2 * N; at += N) columns_.put(at, {});
-    if constexpr (kWithArgmax) {
-      for (int at = 0, column = first_input_; at < inside_ + N; at += channels_, ++column) {
-        store<N>(column_of_ + at, splat<IntVec>(at < inside_ ? column : 0));
-      }
+  void move_to(Range outputs) {
+    const int channels = job_.channels;
+    const Range inputs = job_.width.under(outputs);
+    bool repeats = outputs_.size() && job_.width.repeats(outputs_, outputs);
+    if (!repeats) table_.describe(job_, outputs);
+    if constexpr (Fold::kWeighs)
+      repeats = repeats && job_.weights[2].are_alike(inputs_.begin, inputs.end - 1);
+    outputs_ = outputs, inputs_ = inputs;
+    read_ = inputs.size() * channels, written_ = outputs.size() * channels;
+    pitch_ = ceil_div(read_, N) * N, pooled_pitch_ = (ceil_div(written_, N) + 1) * N;
+    most_rows_ = std::clamp(kCapacity / std::max(pitch_, pooled_pitch_), 1, kMostRows);
+    if (repeats || !(Fold::kHasIndex || Fold::kWeighs)) return;
+    for (int w = 0; w < inputs.size(); ++w) {
+      store<N>(column_of_ + w * channels, splat<Indices<W>, Index>(w));
+      store<N>(weight_of_ + w * channels, splat<Vec<W>>(job_.weight(kWidth, inputs.begin + w)));
     }
   }
 
   void pool(const Box& box) {
-    arrays_.for_output_rows(box, [&](const T* example, const InputRows& rows, int64_t offset) {
-      const T* first = example + first_input_ * channels_;
-      int at = 0;
-      for (; at + kSideBySide * N <= inside_; at += kSideBySide * N) {
-        down_columns<kSideBySide, false>(first, rows, at);
-      }
-      for (; at < inside_; at += N) down_columns<1, true>(first, rows, at);
-      offsets_[rows_] = offset + outputs_.begin * channels_;
-      if (++rows_ == most_rows_) flush();
-    });
+    const Job<Fold, T> job = job_;  // A copy, which the stores can't alias.
+    const int read = read_;
+    job.for_output_rows(
+        box, [&](const T* example, InputRows<W> rows, int64_t offset) JAX_OPS_INLINE {
+          const T* first = example + inputs_.begin * job.channels;
+          int at = 0;
+          for (; at + kSideBySide * N <= read; at += kSideBySide * N) {
+            down_columns<kSideBySide>(job, first, rows, at);
+          }
+          for (; at < read; at += N) down_columns<1>(job, first, rows, at);
+          offsets_[rows_] = offset + outputs_.begin * job.channels, divisors_[rows_] = rows.divisor;
+          if (++rows_ == most_rows_) flush();
+        });
     flush();
   }
 
-  template <int kVectors, bool kMayOverhang>
-  JAX_OPS_INLINE void down_columns(const T* first, const InputRows& rows, int at) {
-    Winners<T> best[kVectors];
-    unroll<kVectors>([&](auto v) { best[v].index = splat<IntVec, int32_t>(rows.first_index); });
-    rows.for_each([&](int64_t index) JAX_OPS_INLINE {
-      const T* taps = first + index * channels_ + at;
+  // A single vector may overhang its row.
+  template <int kVectors>
+  JAX_OPS_INLINE void down_columns(const Job<Fold, T>& job, const T* first, InputRows<W> rows,
+                                   int at) {
+    Fold folds[kVectors];
+    unroll<kVectors>([&](auto v) JAX_OPS_INLINE { folds[v] = Fold::start(rows.first_index); });
+    job.for_rows(rows, [&](int64_t index, W weight) JAX_OPS_INLINE {
+      const T* taps = first + index * job.channels + at;
       unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
-        prefetch_stream(taps + v * N);
-        best[v].meet_next(
-            kMayOverhang ? load_wide_before(arrays_.x_end, taps) : load_wide(taps + v * N),
-            splat<IntVec, int32_t>(index));
+        if (v * N * sizeof(T) % kCacheLine == 0) prefetch_stream(taps + v * N);
+        folds[v].take(
+            kVectors == 1 ? load_wide_before<W>(job.x_end, taps) : load_wide<W>(taps + v * N),
+            splat<Indices<W>, Index>(index), weight);
       });
     });
-    int to = rows_ * pitch_ + margin_ + at;
+    int to = rows_ * pitch_ + at;
     unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
-      Winners<T>& found = best[v];
-      if constexpr (kWithArgmax) found.index += load<N>(column_of_ + at + v * N);
-      if (!rows.planes) found = {};
-      if constexpr (kMayOverhang) {
-        auto is_inside = lane_numbers() < inside_ - at;
-        found = {is_inside ? found.value : kLowest<T>, is_inside ? found.index : kNoIndex};
+      if constexpr (Fold::kWeighs) folds[v].value *= load<N>(weight_of_ + at + v * N);
+      if constexpr (Fold::kHasIndex) {
+        folds[v].index += load<N>(column_of_ + at + v * N) + Index(inputs_.begin);
+        if (!rows.planes.count) folds[v] = Fold::start();
       }
-      columns_.put(to + v * N, found);
+      columns_.put(to + v * N, folds[v]);
     });
   }
 
-  // A row's pitch is a whole number of strides, so the buffered rows are pooled as one long row.
-  void along_width() {
-    int stride = arrays_.width.stride * channels_, size = arrays_.width.size;
-    int dilation = arrays_.width.dilation * channels_;
-    int per_vector = std::min(N / channels_, (2 * N - channels_) / stride + 1);
-    IntVec lanes =
-        int_lanes([&](int lane) { return lane / channels_ * stride + lane % channels_; });
-    auto tap = [&](int at) JAX_OPS_INLINE {
-      return Winners<T>::permuted(columns_.get(at), columns_.get(at + N), lanes);
-    };
-    int slots = (rows_ - 1) * slots_ + outputs_.size();
-    for (int slot = 0; slot < slots; slot += per_vector) {
-      Winners<T> best = tap(slot * stride);
-      for (int j = 1; j < size; ++j)
-        best.template meet<kWithArgmax>(tap(slot * stride + j * dilation));
-      pooled_.put(slot * channels_, best);
+  [[gnu::noinline]] void flush() {
+    const Job<Fold, T> job = job_;
+    const int rows = std::exchange(rows_, 0), length = written_;
+    table_.pool(columns_, pitch_, rows, pooled_, pooled_pitch_);
+    for (int row = 0; row < rows; ++row) {
+      const int64_t to = offsets_[row], from = row * pooled_pitch_;
+      const W of_row = divisors_[row];
+      auto divisors = [&](int at) JAX_OPS_INLINE { return load<N>(table_.factors + at) * of_row; };
+      if (length < N) job.store(to, pooled_.get(from), divisors(0), length);
+      for (int next = 0; length >= N && next < length; next += N) {
+        int at = std::min(next, length - N);
+        job.store(to + at, pooled_.get(from + at), divisors(at));
+      }
     }
   }
 
-  void flush() {
-    if (!rows_) return;
-    along_width();
-    int length = outputs_.size() * channels_, pitch = slots_ * channels_;
-    if (length == pitch && offsets_[rows_ - 1] - offsets_[0] == (rows_ - 1) * pitch) {
-      length *= std::exchange(rows_, 1);
-    }
-    for (int row = 0; row < rows_; ++row) {
-      int64_t to = offsets_[row];
-      for_vectors<N>(length, [&, from = row * pitch](auto n, int i) JAX_OPS_INLINE {
-        store_wide<n>(arrays_.y + to + i, load<n>(pooled_.values + from + i));
-        if (kWithArgmax)
-          arrays_.template store_argmax<n>(to + i, load<n>(pooled_.indices + from + i));
-      });
-    }
-    rows_ = 0;
-  }
-
-  const PoolArrays<T> arrays_;
-  const Range outputs_;
-  const int channels_;
-  int64_t first_input_;
-
-  // A buffered row is `margin_` elements of padding, `inside_` of the input, and padding up to
-  // `pitch_`. It is `slots_` strides long. The first slots give the row's outputs, and the results
-  // of the others are discarded.
-  int margin_, inside_, pitch_, slots_;
+  const Job<Fold, T>& job_;
+  Range outputs_ = {}, inputs_ = {};  // Of the piece, along W.
+  int read_, written_, pitch_, pooled_pitch_;
   int most_rows_, rows_ = 0;
   int64_t offsets_[kMostRows];
-  int32_t column_of_[kCapacity + 2 * N];
-  Buffer columns_, pooled_;
+  W divisors_[kMostRows];
+  Index column_of_[kCapacity + N];
+  W weight_of_[kCapacity + N];
+  RowTable<Fold> table_;
+  FoldBuffer<Fold> columns_, pooled_;
 };
 
 }  // namespace jax_ops

@@ -26,6 +26,8 @@ class Examples {
     is_shared_ = values != argmax;
   }
 
+  bool is_shared() const { return is_shared_; }
+
   // Returns how many examples each operand holds.
   Pair count() const { return count_; }
 

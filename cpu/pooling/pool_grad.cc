@@ -1,60 +1,70 @@
-// The gradient of max pooling. A tile of the input's gradient is summed in float32 scratch, from
+// The gradient of max pooling. A tile of the input's gradient is summed in wide scratch, from
 // every output whose window overlaps it, so no element has two writers.
 #include <limits>
 
 #include "pooling/examples.h"
 #include "pooling/windows.h"
 #include "runtime/memory.h"
-#include "simd/floats.h"
+#include "simd/widening.h"
 
 namespace jax_ops {
 namespace {
 
-// A box of one example's inputs with consecutive flat indices, and the planes, rows and columns of
-// the outputs whose windows overlap it.
+// A box of inputs with consecutive flat indices: in one example, or the whole of a few small ones.
 struct Slab {
-  Range indices, channels;
-  Range planes, rows, columns;
-  int64_t example = 0;
-  Examples::Pair offsets = {};  // Where each operand holds that example.
+  Range planes, rows, columns, channels;
+  Range indices, examples = {};
+  Examples::Pair offsets = {};  // Where each operand holds the first example.
 
-  int64_t size() const { return indices.size() * channels.size(); }
+  int64_t size() const { return examples.size() * indices.size() * channels.size(); }
 };
 
 template <class T, class Index>
 class PoolGrad : Pooling {
+  using W = Wide<T>;
+
  public:
   PoolGrad(const Pooling& pooling, const Examples& examples, const Call& call)
       : Pooling(pooling),
         examples_(examples),
+        pooled_(output_offset(1, 0, 0, 0)),
         grad_(call.operands[0].as<T>()),
         argmax_(call.operands[1].as<Index>()),
         out_(call.results[0].as<T>()) {
-    for (int i = 0, channel = 0; i < kBlock;
-         ++i, channel = channel + 1 < channels ? channel + 1 : 0) {
-      channel_of_[i] = channel;
+    uint32_t example = 0, channel = 0;
+    for (int i = 0, in_example = 0; i < kBlock; ++i) {
+      first_of_[i] = example + channel;
+      if (++channel == channels) channel = 0;
+      if (++in_example == pooled_) in_example = 0, example += volume() * channels;
     }
   }
 
-  void fill_tile(const Box& box, float* sums) const {
+  void fill_tile(const Box& box, W* sums) const {
     // Flat indices are consecutive only across whole axes, so a slab spans the last axis that the
     // tile cuts, and the whole axes after it.
     bool whole_rows = box.extent[kWidth] == width.inputs;
     bool whole_planes = whole_rows && box.extent[kHeight] == height.inputs;
     int64_t planes = whole_planes ? box.extent[kDepth] : 1;
     int64_t rows = whole_rows ? box.extent[kHeight] : 1;
-    int64_t w = box.origin[kWidth], columns = box.extent[kWidth];
     Range examples = along(box, kBatch), depths = along(box, kDepth), heights = along(box, kHeight);
+    Range columns = along(box, kWidth);
+    int64_t positions = planes * rows * columns.size(), together = 1;
+    if (positions == volume() && box.extent[kChannel] == channels && !examples_.is_shared()) {
+      together =
+          std::max<int64_t>(1, std::min(kBlock / pooled_, kCachedSums / (positions * channels)));
+    }
     for (int64_t d = depths.begin; d < depths.end; d += planes) {
       for (int64_t h = heights.begin; h < heights.end; h += rows) {
-        Slab slab{{flat_index(d, h, w), flat_index(d, h, w) + planes * rows * columns},
+        int64_t first = flat_index(d, h, columns.begin);
+        Slab slab{{d, d + planes},
+                  {h, h + rows},
+                  columns,
                   along(box, kChannel),
-                  depth.outputs_over(d, planes),
-                  height.outputs_over(h, rows),
-                  width.outputs_over(w, columns)};
-        for (slab.example = examples.begin; slab.example < examples.end; ++slab.example) {
-          auto own = examples_[slab.example];
-          slab.offsets = {output_offset(own.values, 0, 0, 0), output_offset(own.argmax, 0, 0, 0)};
+                  {first, first + positions}};
+        for (int64_t b = examples.begin; b < examples.end; b += together) {
+          auto own = examples_[b];
+          slab.examples = {b, std::min(b + together, examples.end)};
+          slab.offsets = {own.values * pooled_, own.argmax * pooled_};
           fill_slab(slab, sums);
         }
       }
@@ -62,37 +72,53 @@ class PoolGrad : Pooling {
   }
 
  private:
-  static constexpr int kBlock = 256;
+  static constexpr int kBlock = 256, kCachedSums = 4096;
 
-  void fill_slab(const Slab& slab, float* scratch) const {
-    T* out = out_ + (slab.example * volume() + slab.indices.begin) * channels + slab.channels.begin;
+  void fill_slab(const Slab& slab, W* scratch) const {
+    T* out = out_ + (slab.examples.begin * volume() + slab.indices.begin) * channels +
+             slab.channels.begin;
     int64_t length = slab.channels.size();
     bool contiguous = length == channels;
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<T, W>) {
       if (contiguous) return sum_slab(slab, out);
     }
     sum_slab(slab, scratch);
-    if (contiguous) return copy_floats(scratch, slab.size(), out);
-    for (int64_t i = 0; i < slab.indices.size(); ++i) {
-      copy_floats(scratch + i * length, length, out + i * channels);
+    if (contiguous) length = slab.size();
+    for (int64_t at = 0; at < slab.size(); at += length, out += channels) {
+      for_vectors<kLanes<W>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+        store_wide<W, n>(out + i, load<n>(scratch + at + i));
+      });
     }
   }
 
-  void sum_slab(const Slab& slab, float* sums) const {
+  void sum_slab(const Slab& slab, W* sums) const {
     std::fill_n(sums, slab.size(), 0);
+    if (slab.examples.size() > 1) return add_block(slab, 0, slab.examples.size() * pooled_, sums);
     // Whole rows of outputs are contiguous, as are whole planes, so they are merged into one run.
-    int64_t run = slab.columns.size(), rows = slab.rows.size(), planes = slab.planes.size();
-    if (run == width.outputs && rows > 0) run *= std::exchange(rows, 1);
-    if (run == height.outputs * width.outputs && planes > 0) run *= std::exchange(planes, 1);
-    for (int64_t d = slab.planes.begin; d < slab.planes.begin + planes; ++d) {
-      for (int64_t h = slab.rows.begin; h < slab.rows.begin + rows; ++h) {
-        int64_t begin = output_offset(0, d, h, slab.columns.begin);
-        add_run(slab, {begin, begin + run * channels}, sums);
+    Range run = {};
+    auto extend = [&](int64_t begin, int64_t positions) {
+      if (run.end != begin) add_run(slab, std::exchange(run, {begin, begin}), sums);
+      run.end += positions * channels;
+    };
+    auto add_rows = [&](int64_t d, Range rows) {
+      if (slab.columns.size() == width.inputs) {
+        return extend(output_offset(0, d, rows.begin, 0), rows.size() * width.outputs);
       }
-    }
+      for (int64_t h = rows.begin; h < rows.end; ++h) {
+        width.for_outputs_over(slab.columns, [&](Range columns) {
+          extend(output_offset(0, d, h, columns.begin), columns.size());
+        });
+      }
+    };
+    depth.for_outputs_over(slab.planes, [&](Range planes) {
+      for (int64_t d = planes.begin; d < planes.end; ++d) {
+        height.for_outputs_over(slab.rows, [&](Range rows) { add_rows(d, rows); });
+      }
+    });
+    add_run(slab, run, sums);
   }
 
-  void add_run(const Slab& slab, Range run, float* sums) const {
+  void add_run(const Slab& slab, Range run, W* sums) const {
     int64_t length = slab.channels.size();
     if (length == channels && channels <= kBlock) {
       for (int64_t at = run.begin, step = kBlock - kBlock % channels; at < run.end; at += step) {
@@ -108,7 +134,7 @@ class PoolGrad : Pooling {
   }
 
   // Finds the targets with vectors, which leaves the scalar loop only the additions.
-  [[gnu::noinline]] void add_block(const Slab& slab, int64_t at, int count, float* sums) const {
+  [[gnu::noinline]] void add_block(const Slab& slab, int64_t at, int count, W* sums) const {
     using Unsigned = std::make_unsigned_t<Index>;
     // The slab's end is clamped to what Index can hold. Otherwise a negative argmax, taken as
     // unsigned, could fall inside the slab.
@@ -120,18 +146,18 @@ class PoolGrad : Pooling {
     // are spread over different elements, so that no addition waits for the one before.
     uint32_t spread = std::bit_floor<uint32_t>(std::min<int64_t>(count, slab.size())) - 1;
     alignas(kVectorBytes) uint32_t targets[kBlock];
-    alignas(kVectorBytes) float values[kBlock];
+    alignas(kVectorBytes) W values[kBlock];
     const T* grad = grad_ + slab.offsets.values + at;
     const Index* argmax = argmax_ + slab.offsets.argmax + at;
-    for_vectors<kFloatLanes>(count, [&](auto n, int i) JAX_OPS_INLINE {
+    for_vectors<kLanes<W>>(count, [&](auto n, int i) JAX_OPS_INLINE {
       prefetch_stream(grad + i);
       prefetch_stream(argmax + i);
-      store<n>(values + i, load_floats<n>(grad + i));
+      store<n>(values + i, load_wide<W, n>(grad + i));
     });
     for (int i = 0; i < count; ++i) {
       Unsigned offset = argmax[i] - first;
-      uint32_t target = static_cast<uint32_t>(offset) * length + channel_of_[i];
-      float value = values[i];
+      uint32_t target = static_cast<uint32_t>(offset) * length + first_of_[i];
+      W value = values[i];
       targets[i] = offset < size ? target : i & spread;
       values[i] = offset < size ? value : 0;
     }
@@ -140,10 +166,11 @@ class PoolGrad : Pooling {
   }
 
   const Examples& examples_;
+  const int64_t pooled_;  // The outputs of one example.
   const T* grad_;
   const Index* argmax_;
   T* out_;
-  uint32_t channel_of_[kBlock];
+  uint32_t first_of_[kBlock];  // For each output of a block, the target of flat index 0.
 };
 
 }  // namespace
@@ -161,13 +188,12 @@ void pool_grad(const Call& call) {
           "an operand does not have the planned size");
   require(out.size == tiling.shape.product(), "the result does not have the planned size");
   require(out.dtype == grad.dtype, "the buffers differ in dtype");
-  int64_t largest_slab = tiling.tile.product() / tiling.tile[kBatch];
-  require(largest_slab <= INT32_MAX, "a tile is too large");
+  require(tiling.tile.product() <= INT32_MAX, "a tile is too large");
 
   prefer_huge_pages(out);
   Workers workers(call);
-  Scratch<float> sums(workers.count(), largest_slab);
-  Floats::dispatch(grad.dtype, [&]<class T>(T) {
+  Floats::With<double>::dispatch(grad.dtype, [&]<class T>(T) {
+    Scratch<Wide<T>> sums(workers.count(), tiling.tile.product());
     Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
       PoolGrad<T, Index> kernel(pooling, examples, call);
       workers.run(tiling.tiles(), [&](int64_t tile, int64_t worker) {

@@ -62,6 +62,8 @@ void sum_squares(const Call& call);
 void norm_grad(const Call& call);
 void pool(const Call& call);
 void pool_grad(const Call& call);
+void avg_pool(const Call& call);
+void avg_pool_grad(const Call& call);
 void unpool(const Call& call);
 void unpool_grad(const Call& call);
 void scatter(const Call& call);

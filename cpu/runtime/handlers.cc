@@ -25,6 +25,7 @@ DType dtype_of(ffi::DataType type) {
     case ffi::F16: return kDType<Float16>;
     case ffi::BF16: return kDType<BFloat16>;
     case ffi::F32: return kDType<float>;
+    case ffi::F64: return kDType<double>;
     default: throw std::invalid_argument("a buffer has a dtype that no kernel takes");
       // clang-format on
   }
@@ -121,6 +122,8 @@ EXPORT_KERNEL(sum_squares);
 EXPORT_KERNEL(norm_grad);
 EXPORT_KERNEL(pool);
 EXPORT_KERNEL(pool_grad);
+EXPORT_KERNEL(avg_pool);
+EXPORT_KERNEL(avg_pool_grad);
 EXPORT_KERNEL(unpool);
 EXPORT_KERNEL(unpool_grad);
 EXPORT_KERNEL(scatter);

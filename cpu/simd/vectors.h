@@ -127,6 +127,21 @@ inline IntVec lane_numbers() {
   return int_lanes([](int lane) { return lane; });
 }
 
+// Lanes I... of `low` followed by `high`, as a vector no wider than they are.
+template <int... I, class V>
+JAX_OPS_INLINE inline auto shuffle(V low, V high) {
+#if __has_builtin(__builtin_shufflevector)
+  return __builtin_shufflevector(low, high, I...);
+#else
+  // GCC 11 can only shuffle into a vector of the same width.
+  V whole = __builtin_shuffle(low, high, decltype(low < high){I...});
+  using T = std::remove_cvref_t<decltype(low[0])>;
+  typename VectorOfBytes<T, sizeof...(I) * sizeof(T)>::type first;
+  std::memcpy(&first, &whole, sizeof first);
+  return first;
+#endif
+}
+
 // Lane i of the result is lane index[i] of `low` followed by `high`. V is FloatVec or IntVec.
 template <class V>
 JAX_OPS_INLINE inline V permute(V low, V high, IntVec index) {
@@ -145,8 +160,7 @@ JAX_OPS_INLINE inline V permute(V low, V high, IntVec index) {
 // Adds neighbouring lanes in pairs. The sums from `low` come first, then those from `high`.
 JAX_OPS_INLINE inline FloatVec add_pairs(FloatVec low, FloatVec high) {
   return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
-    return __builtin_shufflevector(low, high, 2 * I...) +
-           __builtin_shufflevector(low, high, (2 * I + 1)...);
+    return shuffle<(2 * I)...>(low, high) + shuffle<(2 * I + 1)...>(low, high);
   }(std::make_integer_sequence<int, kFloatLanes>{});
 }
 
@@ -157,8 +171,7 @@ JAX_OPS_INLINE inline float add_lanes(V vector) {
     return (vector[0] + vector[2]) + (vector[1] + vector[3]);
   } else {
     return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
-      return add_lanes(__builtin_shufflevector(vector, vector, I...) +
-                       __builtin_shufflevector(vector, vector, (I + kHalf)...));
+      return add_lanes(shuffle<I...>(vector, vector) + shuffle<(I + kHalf)...>(vector, vector));
     }(std::make_integer_sequence<int, kHalf>{});
   }
 }

@@ -1,54 +1,75 @@
-// Loads and stores that convert any type of up to 32 bits to and from 32-bit lanes, exactly.
+// Loads and stores that convert any type to and from lanes of 32 or 64 bits.
 #pragma once
+
+#include <limits>
 
 #include "simd/floats.h"
 
 namespace jax_ops {
 
-template <class T>
-using Wide = std::conditional_t<!std::is_integral_v<T>, float,
-                                std::conditional_t<sizeof(T) == 4, T, int32_t>>;
+// Signed integers of W's size, as its comparisons give.
+template <class W>
+using IndexFor = std::conditional_t<sizeof(W) == 8, int64_t, int32_t>;
 
-template <int N = kFloatLanes, class T>
-JAX_OPS_INLINE inline Vec<Wide<T>, N> load_wide(const T* from) {
-  if constexpr (!std::is_integral_v<T>) {
-    return load_floats<N>(from);
-  } else if constexpr (sizeof(T) == 4) {
+// Holds every value of T, in the same order. An unsigned type as wide has its top bit flipped.
+template <class T>
+using Wide = std::conditional_t<std::is_integral_v<T>, IndexFor<T>,
+                                std::conditional_t<sizeof(T) == 8, double, float>>;
+
+template <class W, int N = kLanes<W>, class T>
+JAX_OPS_INLINE inline Vec<W, N> load_wide(const T* from) {
+  if constexpr (std::is_same_v<T, W>) {
     return load<N>(from);
+  } else if constexpr (std::is_same_v<W, float>) {
+    return load_floats<N>(from);
+  } else if constexpr (std::is_same_v<W, double>) {
+    return to_doubles<N>(load_floats<N>(from));
+  } else if constexpr (sizeof(T) == sizeof(W)) {
+    return (Vec<W, N>)load<N>(from) ^ std::numeric_limits<W>::min();
   } else {
     // Compilers make one widening load of this, which they don't of a conversion by four times.
     return [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
-      return Vec<int32_t, N>{from[I]...};
+      return Vec<W, N>{from[I]...};
     }(std::make_integer_sequence<int, N>{});
   }
 }
 
-template <class T>
-[[gnu::noinline]] Vec<Wide<T>> load_last_wide(const T* from, const T* end) {
-  T padded[kFloatLanes] = {};
+template <class W, class T>
+[[gnu::noinline]] Vec<W> load_last_wide(const T* from, const T* end) {
+  T padded[kLanes<W>] = {};
   std::copy(from, end, padded);
-  return load_wide(padded);
+  return load_wide<W>(padded);
 }
 
 // Loads a whole vector for a row that may be shorter than one. It reads on into the next row, but
 // never past the buffer's `end`.
-template <class T>
-JAX_OPS_INLINE inline Vec<Wide<T>> load_wide_before(const T* end, const T* from) {
-  if (end - from < kFloatLanes) [[unlikely]] {
-    return load_last_wide(from, end);
+template <class W, class T>
+JAX_OPS_INLINE inline Vec<W> load_wide_before(const T* end, const T* from) {
+  if (end - from < kLanes<W>) [[unlikely]] {
+    return load_last_wide<W>(from, end);
   }
-  return load_wide(from);
+  return load_wide<W>(from);
 }
 
-template <int N = kFloatLanes, class T>
-JAX_OPS_INLINE inline void store_wide(T* to, Vec<Wide<T>, N> values) {
-  if constexpr (!std::is_integral_v<T>) {
+// Floats are rounded to the nearest. An integer under T's lowest value becomes that value.
+template <class W, int N = kLanes<W>, class T>
+JAX_OPS_INLINE inline void store_wide(T* to, Vec<W, N> values) {
+  if constexpr (std::is_same_v<T, W>) {
+    store<N>(to, values);
+  } else if constexpr (std::is_same_v<W, float>) {
     store_floats<N>(to, values);
+  } else if constexpr (std::is_same_v<W, double>) {
+    store_floats<N>(to, from_doubles<N>(values));
+  } else if constexpr (sizeof(T) == sizeof(W) && std::is_unsigned_v<T>) {
+    store<N>(to, (Vec<T, N>)(values ^ std::numeric_limits<W>::min()));
   } else {
-    constexpr int kHeld = sizeof(values) / 4;
-    auto narrow =
-        __builtin_convertvector(values, typename VectorOfBytes<T, kHeld * sizeof(T)>::type);
-    std::memcpy(to, &narrow, N * sizeof(T));
+    if constexpr (sizeof(T) < sizeof(W)) {
+      constexpr W kLowest = std::numeric_limits<T>::min();
+      values = values < kLowest ? kLowest : values;
+    }
+    [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
+      ((to[I] = static_cast<T>(values[I])), ...);
+    }(std::make_integer_sequence<int, N>{});
   }
 }
 

@@ -1,5 +1,5 @@
 // Max unpooling and its gradient. A tile owns a range of flat indices of the unpooled array. It
-// reads the whole argmax of its examples in order, so of equal indices the last one wins.
+// reads the argmax of its examples in order, so of equal indices the last one wins.
 #include "pooling/examples.h"
 #include "runtime/call.h"
 #include "runtime/memory.h"
@@ -8,11 +8,33 @@
 namespace jax_ops {
 namespace {
 
+// The lowest and highest index in a block of argmax, as unsigned. A pool's argmax mostly rises, so
+// where tiles share an example, each can skip most blocks.
+struct Bounds {
+  uint64_t low, high;
+};
+
+constexpr int64_t kBlockElements = 4096;
+
 // The part of a tile in one example: `count` flat indices from `first`. They are unsigned, so that
 // `index - first < count` tests both ends of the range.
 struct Part {
   int64_t writers, channels;
   uint64_t volume, first, count;
+  const Bounds* bounds = nullptr;  // Of each block, if other tiles share the example.
+
+  int64_t block_writers() const { return ceil_div(kBlockElements, channels); }
+  int64_t blocks() const { return ceil_div(writers, block_writers()); }
+
+  Range elements(int64_t block) const {
+    int64_t begin = block * block_writers();
+    return {begin * channels, std::min(begin + block_writers(), writers) * channels};
+  }
+  bool is_named_in(int64_t block) const {
+    return !bounds || (bounds[block].high >= first && bounds[block].low < first + count);
+  }
+  // No tile owns an index outside the volume, so the first takes them.
+  bool takes_strays_of(int64_t block) const { return !first && bounds[block].high >= volume; }
 };
 
 // Zeroes `out` piece by piece, just ahead of the farthest write. A pool's argmax mostly rises, so
@@ -25,13 +47,17 @@ void write_in_order(const Part part, const T* y, const Index* argmax, T* out) {
     std::fill(out + zeroed * part.channels, out + end * part.channels, T{});
     zeroed = end;
   };
-  for (int64_t i = 0, channel = 0; i < part.writers * part.channels; ++i) {
-    uint64_t offset = argmax[i] - part.first;
-    if (offset >= zeroed && offset < part.count) [[unlikely]] {
-      zero_up_to(std::min(offset + 1 + kElementsAhead / part.channels, part.count));
+  for (int64_t block = 0, blocks = part.blocks(); block < blocks; ++block) {
+    if (!part.is_named_in(block)) continue;
+    const Range elements = part.elements(block);
+    for (int64_t i = elements.begin, channel = 0; i < elements.end; ++i) {
+      uint64_t offset = argmax[i] - part.first;
+      if (offset >= zeroed && offset < part.count) [[unlikely]] {
+        zero_up_to(std::min(offset + 1 + kElementsAhead / part.channels, part.count));
+      }
+      if (offset < zeroed) out[offset * part.channels + channel] = y[i];
+      if (++channel == part.channels) channel = 0;
     }
-    if (offset < zeroed) out[offset * part.channels + channel] = y[i];
-    if (++channel == part.channels) channel = 0;
   }
   zero_up_to(part.count);
 }
@@ -42,17 +68,21 @@ template <class T, class Index>
 void read_for_last_writers(const Part part, const T* grad, const Index* argmax, T* out,
                            uint8_t* claimed) {
   std::fill_n(claimed, ceil_div(part.count * part.channels, 8), 0);
-  for (int64_t i = part.writers * part.channels - 1, channel = 0; i >= 0; --i) {
-    channel = (channel ? channel : part.channels) - 1;
-    uint64_t offset = argmax[i] - part.first;
-    if (offset < part.count) {
-      uint64_t element = offset * part.channels + channel;
-      uint8_t bit = 1 << element % 8, byte = claimed[element / 8];
-      claimed[element / 8] = byte | bit;
-      const T choices[] = {grad[element], T{}};
-      out[i] = choices[(byte & bit) != 0];
-    } else if (!part.first && offset >= part.volume) {
-      out[i] = T{};  // No tile owns an index outside the volume, so the first tile writes its 0.
+  for (int64_t block = part.blocks() - 1; block >= 0; --block) {
+    if (!part.is_named_in(block) && !part.takes_strays_of(block)) continue;
+    const Range elements = part.elements(block);
+    for (int64_t i = elements.end - 1, channel = 0; i >= elements.begin; --i) {
+      channel = (channel ? channel : part.channels) - 1;
+      uint64_t offset = argmax[i] - part.first;
+      if (offset < part.count) {
+        uint64_t element = offset * part.channels + channel;
+        uint8_t bit = 1 << element % 8, byte = claimed[element / 8];
+        claimed[element / 8] = byte | bit;
+        const T choices[] = {grad[element], T{}};
+        out[i] = choices[(byte & bit) != 0];
+      } else if (!part.first && offset >= part.volume) {
+        out[i] = T{};
+      }
     }
   }
 }
@@ -80,11 +110,35 @@ struct Unpooling {
     prefer_huge_pages(out);
   }
 
+  // Returns the bounds of each block of each example's argmax, or none if tiles hold whole
+  // examples.
+  std::vector<Bounds> find_bounds(const Array& argmax, const Workers& workers) const {
+    const Part whole{writers, channels, 0, 0, 0};
+    std::vector<Bounds> bounds(tiling.grid[1] > 1 ? examples.count().argmax * whole.blocks() : 0);
+    if (bounds.empty()) return bounds;
+    Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
+      workers.run(tiling.tiles(), [&](int64_t task, int64_t) {
+        for (auto [block, end] = even_part(bounds.size(), tiling.tiles(), task); block < end;
+             ++block) {
+          const Index* indices = argmax.as<Index>() + block / whole.blocks() * writers * channels;
+          std::make_unsigned_t<Index> low = -1, high = 0;
+          for (auto [i, last] = whole.elements(block % whole.blocks()); i < last; ++i) {
+            low = std::min<decltype(low)>(low, indices[i]);
+            high = std::max<decltype(high)>(high, indices[i]);
+          }
+          bounds[block] = {uint64_t(Index(low)), uint64_t(Index(high))};
+        }
+      });
+    });
+    return bounds;
+  }
+
   // Calls visit(part, its example's values, argmax and result, the worker). Values are only moved,
   // so they are taken as unsigned integers of their size.
   template <class Visit>
   void for_parts(const Call& call, const Workers& workers, Visit visit) const {
     const Array &values = call.operands[0], &argmax = call.operands[1], &out = call.results[0];
+    const std::vector<Bounds> bounds = find_bounds(argmax, workers);
     DType bits{DType::kUnsigned, out.dtype.bytes};
     Types<uint32_t, uint16_t, uint8_t, uint64_t>::dispatch(bits, [&]<class T>(T) {
       Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
@@ -94,6 +148,7 @@ struct Unpooling {
                     uint64_t(box.extent[1])};
           for (auto [example, end] = along(box, 0); example < end; ++example) {
             auto own = examples[example];
+            if (!bounds.empty()) part.bounds = &bounds[own.argmax * part.blocks()];
             visit(part, values.as<T>() + own.values * values_size,
                   argmax.as<Index>() + own.argmax * writers * channels,
                   out.as<T>() + example * result_size, worker);

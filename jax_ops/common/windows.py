@@ -19,13 +19,25 @@ def taps_inside(window: AnyWindow, output: Array) -> tuple[Array, Array | None]:
         n, o = window.ratio
         first = _quotient(output * n, o)
         return first, _quotient(output * n + (n + o - 1), o) - first
-    start, dilation = output * window.stride - window.padding, window.dilation
+    start, dilation = window.start(output), window.dilation
     if window.is_always_inside:
         return start, None
     skipped = _quotient(jnp.maximum(-start, 0) + (dilation - 1), dilation)
     first = start + skipped * dilation
     before_end = _quotient(window.inputs + dilation - 1 - first, dilation)
     return first, jnp.minimum(window.size - skipped, before_end)
+
+
+def has_tap(window: AnyWindow, output: Any, position: Array) -> Array:
+    """Whether the window of `output` reads the input at `position`."""
+    if isinstance(window, AdaptiveWindow):
+        n, o = window.ratio
+        return (output * n < position * o + o) & (position * o < output * n + n)
+    offset = position - window.start(output)
+    spans = (offset >= 0) & (offset < window.span)
+    if window.dilation == 1:
+        return spans
+    return spans & (_quotient(offset, window.dilation) * window.dilation == offset)
 
 
 def divisor_of(
@@ -35,12 +47,12 @@ def divisor_of(
     dtype: np.dtype,
 ) -> Any:
     """For the windows at these positions along each axis. It is a scalar if they all share it."""
-    factors = map(factor_of, windows, divisors, outputs, [dtype] * len(windows))
+    factors = map(_factor, windows, divisors, outputs, [dtype] * len(windows))
     with np.errstate(over="ignore"):
         return reduce(lambda a, b: a * b, factors)
 
 
-def factor_of(window: AnyWindow, divisor: Divisor, output: Array, dtype: np.dtype) -> Any:
+def _factor(window: AnyWindow, divisor: Divisor, output: Array, dtype: np.dtype) -> Any:
     """One axis's part of the divisor."""
     if divisor is None:
         _, count = taps_inside(window, output)

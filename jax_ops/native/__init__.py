@@ -13,13 +13,11 @@ from . import elementwise, library, pooling, reduction, scatter, unpooling
 def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
         return "the native kernels have no float64"
+    return _missing(plan, arrays)
+
+
+def _missing(plan: Plan, arrays: Sequence[Any]) -> str | None:
     return None if library.load() else library.MISSING
-
-
-def _unsupported_pool(plan: Plan, arrays: Sequence[Any]) -> str | None:
-    if arrays[0].dtype in (np.int64, np.uint64):
-        return f"the native pooling kernel has no {arrays[0].dtype}"
-    return _unsupported(plan, arrays)
 
 
 BACKEND = Backend(
@@ -28,10 +26,12 @@ BACKEND = Backend(
         "threshold": Entry(elementwise.threshold, _unsupported),
         "sum_squares": Entry(reduction.sum_squares, _unsupported),
         "norm_grad": Entry(reduction.norm_grad, _unsupported),
-        "pool": Entry(pooling.pool, _unsupported_pool),
-        "pool_grad": Entry(pooling.pool_grad, _unsupported),
-        "unpool": Entry(unpooling.unpool, _unsupported),
-        "unpool_grad": Entry(unpooling.unpool_grad, _unsupported),
+        "pool": Entry(pooling.pool, _missing),
+        "pool_grad": Entry(pooling.pool_grad, _missing),
+        "avg_pool": Entry(pooling.avg_pool, _missing),
+        "avg_pool_grad": Entry(pooling.avg_pool_grad, _missing),
+        "unpool": Entry(unpooling.unpool, _missing),
+        "unpool_grad": Entry(unpooling.unpool_grad, _missing),
         "scatter": Entry(scatter.scatter, _unsupported),
         "gather_rows": Entry(scatter.gather_rows, _unsupported),
         "count_ties": Entry(scatter.count_ties, _unsupported),

@@ -1,11 +1,12 @@
 """3-D average pooling and its gradient. Both are linear, and each is the other's transpose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.signature import Signature
 from ..tiling.adaptive import Divisor
+from ..tiling.problems.pooling import PoolProblem
 from .pooling import Pooling
 
 
@@ -33,8 +34,8 @@ class AvgPool(_Averaging):
     def signature(self, types: Types) -> Signature:
         return self._signature(types, self._outputs, [types[0].dtype])
 
-    def problem(self, types: Types) -> None:
-        return None
+    def problem(self, types: Types) -> PoolProblem:
+        return replace(self._problem(types, None, backward=False), divisors=self.divisors)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return self._as(AvgPoolGrad).bind(*cotangents)
@@ -51,8 +52,8 @@ class AvgPoolGrad(_Averaging):
     def signature(self, types: Types) -> Signature:
         return self._signature(types, self._inputs, [types[0].dtype])
 
-    def problem(self, types: Types) -> None:
-        return None
+    def problem(self, types: Types) -> PoolProblem:
+        return replace(self._problem(types, None, backward=True), divisors=self.divisors)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return self._as(AvgPool).bind(*cotangents)

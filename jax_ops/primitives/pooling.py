@@ -34,8 +34,6 @@ class Pooling(Spatial):
         return tuple(window.outputs for window in self.windows)
 
     def _problem(self, types: Types, index_dtype: np.dtype | None, backward: bool) -> PoolProblem:
-        if not all(hasattr(window, "span") for window in self.windows):
-            return None
         return PoolProblem(
             batch=prod(self._batch(types)),
             windows=self.windows,

@@ -8,7 +8,7 @@ from jax.core import ShapedArray
 from ...common.backend import Backend, Entry
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
-from . import compilers, elementwise, pooling, pooling_grad, reduction, scatter
+from . import avg_pooling, compilers, elementwise, pooling, pooling_grad, reduction, scatter
 
 
 def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
@@ -20,7 +20,10 @@ def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
 def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
     windows = plan.problem.windows
     if any(window.extent >= 2**31 for window in windows):
-        return "the GPU kernels take axes of under 2³¹ elements, padding and window included"
+        return (
+            "the GPU kernels take axes of under 2³¹ elements, padding and window included, and"
+            " adaptive ones whose two lengths have a least common multiple under about 2³⁰"
+        )
     return _too_large(plan, arrays)
 
 
@@ -31,6 +34,8 @@ BACKEND = Backend(
         "sum_squares": Entry(reduction.sum_squares, _too_large),
         "pool": Entry(pooling.pool, _too_large_a_pool),
         "pool_grad": Entry(pooling_grad.pool_grad, _too_large_a_pool),
+        "avg_pool": Entry(avg_pooling.avg_pool, _too_large_a_pool),
+        "avg_pool_grad": Entry(avg_pooling.avg_pool_grad, _too_large_a_pool),
         "scatter": Entry(scatter.scatter, _too_large),
         "count_ties": Entry(scatter.count_ties, _too_large),
         "gather_ties": Entry(scatter.gather_ties, _too_large),

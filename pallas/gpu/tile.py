@@ -9,11 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from ...tiling.profile import Shape
+from ...tiling.profile import Shape, ceil_div
 from .program import Buffer, Mask, Program, Reduction, all_of
 
 T = TypeVar("T")
 Index = Array | int
+
+_LONGEST_CHAIN = 400
+"""So many float32 additions in a row lose at most 2.4e-5 of the terms' sizes."""
 
 
 def quotient(dividend: Array, divisor: int) -> Array:
@@ -56,6 +59,22 @@ def repeat(times: Index, step: Callable[[Any, T], T], state: T) -> T:
         return step(0, state)
     # Given plain integers, `fori_loop` would count in int64 under x64.
     return lax.fori_loop(lax.full((), 0, np.int32), lax.full((), times, np.int32), step, state)
+
+
+def add_up(
+    times: Index, most: int, terms: Callable[[Any], list[Array]], zeros: list[Array]
+) -> list[Array]:
+    """Sums `terms(i)` for i under `times`, which is at most `most`. A long sum goes in blocks."""
+    if most <= _LONGEST_CHAIN:
+        return repeat(times, lambda i, sums: [*map(jnp.add, sums, terms(i))], zeros)
+
+    def block(number: Index) -> list[Array]:
+        first = number * _LONGEST_CHAIN
+        count = jnp.minimum(times - first, _LONGEST_CHAIN)
+        return add_up(count, _LONGEST_CHAIN, lambda i: terms(first + i), zeros)
+
+    blocks = (times + (_LONGEST_CHAIN - 1)) // _LONGEST_CHAIN
+    return add_up(blocks, ceil_div(most, _LONGEST_CHAIN), block, zeros)
 
 
 class Tile:

@@ -1,7 +1,7 @@
 """Kernels for TPUs, compiled by Mosaic. docs/tpu.md describes them."""
 
 from ...common.backend import Backend, Entry
-from . import elementwise, limits, pooling, pooling_grad, reduction, scatter
+from . import avg_pooling, elementwise, limits, pooling, pooling_grad, reduction, scatter
 
 BACKEND = Backend(
     "pallas",
@@ -10,6 +10,8 @@ BACKEND = Backend(
         "sum_squares": Entry(reduction.sum_squares, limits.of_any_kernel),
         "pool": Entry(pooling.pool, limits.of_pooling),
         "pool_grad": Entry(pooling_grad.pool_grad, limits.of_pooling),
+        "avg_pool": Entry(avg_pooling.avg_pool, limits.of_pooling),
+        "avg_pool_grad": Entry(avg_pooling.avg_pool_grad, limits.of_pooling),
         "scatter": Entry(scatter.scatter, limits.of_scatter),
         "count_ties": Entry(scatter.count_ties, limits.of_scatter),
         "gather_ties": Entry(scatter.gather_ties, limits.of_scatter),

@@ -14,6 +14,9 @@ from ...tiling.tpu.scatter import SweepPlan
 from .launch import vmem_limit
 from .vectors import LANES, SUBLANES
 
+_MOST_PIECES = 1024
+"""The pieces of a window are added one after another, so more could lose 1e-4 of a mean."""
+
 
 def of_any_kernel(
     plan: Plan, arrays: Sequence[ShapedArray], typed: Sequence[ShapedArray] = ()
@@ -46,7 +49,14 @@ def of_pooling(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
         return reason
     problem = plan.problem
     if any(2 * window.extent >= 2**31 for window in problem.windows):
-        return "the TPU kernels take axes of under 2³⁰ elements, padding and window included"
+        return (
+            "the TPU kernels take axes of under 2³⁰ elements, padding and window included, and"
+            " adaptive ones whose two lengths have a least common multiple under about 2²⁹"
+        )
+    if problem.divisors and plan.steps > _MOST_PIECES:
+        return (
+            f"a window would be summed in {plan.steps:,} pieces, and {_MOST_PIECES:,} stay accurate"
+        )
     if pads_too_much(problem, (SUBLANES, LANES)):
         row = problem.windows[-1]
         return (

@@ -6,20 +6,21 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import pallas as pl
 
 from ...common.combiners import MAX
+from ...tiling.adaptive import AnyWindow
 from ...tiling.problems.pooling import PoolPlan
-from ...tiling.window import Window
+from ...tiling.tpu.pooling import holds_wide_tile
 from .launch import Execution, Ref
 from .loops import Index, fold
 from .staging import Step, launch_pooling
+from .strips import Taps
 
 
 def pool(
     x: Array,
     *,
-    windows: tuple[Window, ...],
+    windows: tuple[AnyWindow, ...],
     channels_last: bool,
     index_dtype: np.dtype | None,
     plan: PoolPlan,
@@ -30,6 +31,7 @@ def pool(
         [x],
         [x.dtype] if index_dtype is None else [x.dtype, index_dtype],
         name="pool",
+        holds_tile=holds_wide_tile(plan.problem),
         channels_last=channels_last,
         plan=plan,
         execution=execution,
@@ -37,41 +39,39 @@ def pool(
 
 
 def _kernel(plan: PoolPlan, block: Ref, *refs: Ref) -> None:
-    *results, staged = refs
-    windows, step = plan.problem.windows, Step(plan)
-    strides = tuple(window.stride for window in windows)
-    lowest = MAX.identity(results[0].dtype).astype(staged.dtype)
+    results, step = [*refs], Step(plan)
+    held = results.pop() if holds_wide_tile(plan.problem) else results[0]
+    y, *argmax, staged = results
+    lowest = MAX.identity(y.dtype).astype(staged.dtype)
     step.stage(block, staged, outside=lowest)
 
     def pool_strip(corner: list[Index]) -> None:
-        strip = tuple(map(pl.ds, corner, plan.strip))
-        starts = [
-            (of_tile + of_strip) * window.stride - window.padding
-            for window, of_tile, of_strip in zip(windows, step.corner, corner[1:], strict=True)
-        ]
+        taps = Taps(plan, step, corner)
         best = [jnp.full(plan.strip, lowest)]
-        if len(results) > 1:
-            origins = step.positions(starts, strides)
+        if argmax:
+            origins = step.positions(taps.starts, taps.strides)
             first_index = jnp.broadcast_to(step.flat_index(origins), plan.strip)
-            best.append(jnp.broadcast_to(_first_tap(step, windows, origins), plan.strip))
+            first_tap = _first_tap(step, plan.problem.windows, origins)
+            best.append(jnp.broadcast_to(first_tap, plan.strip))
 
         def take_tap(tap: list[Any], best: list[Array]) -> list[Array]:
-            offsets = [j * window.dilation for j, window in zip(tap, windows, strict=True)]
-            firsts = [start + offset for start, offset in zip(starts, offsets, strict=True)]
-            values = step.read(staged, corner[0], firsts, plan.strip[1:4], strides)
+            found = [values := taps.read(staged, tap)]
+            if argmax:
+                found.append(first_index + step.flat_index(taps.offsets(tap)))
             # The taps come in order, so the first maximum and the last NaN win. Padding never does.
             wins = (values > best[0]) | (values != values)
-            found = [values, first_index + step.flat_index(offsets)] if len(best) > 1 else [values]
             return [jnp.where(wins, new, old) for new, old in zip(found, best, strict=True)]
 
-        best = [step.resumed(*pair, strip) for pair in zip(best, results, strict=True)]
-        for result, values in zip(results, fold(step.terms, take_tap, best), strict=True):
-            result[strip] = values.astype(result.dtype)
+        best = [step.resumed(*pair, taps.strip) for pair in zip(best, [held, *argmax], strict=True)]
+        for ref, values in zip([held, *argmax], fold(taps.ranges, take_tap, best), strict=True):
+            ref[taps.strip] = values.astype(ref.dtype)
 
     step.for_each_strip(pool_strip)
+    if held is not y:
+        y[...] = held[...].astype(y.dtype)
 
 
-def _first_tap(step: Step, windows: tuple[Window, ...], origins: list[Array]) -> Array:
+def _first_tap(step: Step, windows: tuple[AnyWindow, ...], origins: list[Array]) -> Array:
     """The argmax of a window that holds only the lowest value: its first tap inside, or -1."""
     firsts, misses = [], []
     for window, origin in zip(windows, origins, strict=True):

@@ -1,4 +1,4 @@
-"""What both pooling kernels share: their layout, their grid, and their padded view of a block.
+"""What the pooling kernels share: their layout, their grid, and their padded view of a block.
 
 Arrays are (batch, D, H, W, channel), with W on the sublanes and the channels on the lanes. The grid
 is the plan's tiles, and then the steps through the pieces of a large window along D, H and W.
@@ -32,12 +32,17 @@ def launch_pooling(
     dtypes: Sequence[np.dtype],
     *,
     name: str,
-    scratch: Sequence[Any] = (),
+    holds_tile: bool,
     channels_last: bool,
     plan: PoolPlan,
     execution: Execution,
 ) -> list[Array]:
-    """`kernel` gets refs to the sources, the results, room to stage each source, and `scratch`."""
+    """`kernel` gets refs to the sources, the results, and room to stage each source.
+
+    With `holds_tile`, the last is room for a tile of the first result in 32 bits.
+    """
+    held_shape = (plan.tile[0], *(s.phases * s.count for s in plan.stages), plan.tile[4])
+    scratch = [pltpu.VMEM(held_shape, wide_dtype(dtypes[0]))] * holds_tile
     staged_shape = (plan.tile[0], *(stage.length for stage in plan.stages), plan.tile[4])
     tiles = pl.BlockSpec(plan.tile, lambda *position: position[:5])
     batches = [source.shape[: -3 - channels_last] for source in sources]
@@ -112,7 +117,8 @@ class Step:
         self._plan, self._stages = plan, plan.stages
         self._tiles = [pl.program_id(axis) for axis in (1, 2, 3)]
         self._steps = [pl.program_id(axis) for axis in (5, 6, 7)]
-        self._starts = list(map(_block_start, plan.stages, self._tiles, self._steps))
+        self.starts = list(map(_block_start, plan.stages, self._tiles, self._steps))
+        """Where the block starts in the source, along D, H and W."""
         self.corner = [i * side for i, side in zip(self._tiles, plan.tile[1:4], strict=True)]
         """Where the tile starts, along D, H and W."""
         self.terms = list(map(_terms, plan.stages, self._steps))
@@ -143,7 +149,7 @@ class Step:
     def stage(self, block: Ref, staged: Ref, outside: ArrayLike) -> None:
         """Widens a block, and surrounds it with `outside`."""
         values, inside = block[...].astype(staged.dtype), [slice(None)]
-        for axis, (stage, start) in enumerate(zip(self._stages, self._starts, strict=True), 1):
+        for axis, (stage, start) in enumerate(zip(self._stages, self.starts, strict=True), 1):
             if _overhang(stage):
                 positions = start + lax.broadcasted_iota(np.int32, values.shape, axis)
                 values = jnp.where(positions < stage.source, values, outside)
@@ -161,7 +167,7 @@ class Step:
         """A strided box of the source, whose corner `firsts` may lie outside it."""
         runs = []
         for stage, start, first, count, stride in zip(
-            self._stages, self._starts, firsts, counts, strides, strict=True
+            self._stages, self.starts, firsts, counts, strides, strict=True
         ):
             last = stage.length - (count - 1) * stride - 1
             first = jnp.clip(first - start + stage.margins[0], 0, last) if last else 0
@@ -178,12 +184,11 @@ class Step:
         counts = list(map(ceil_div, lengths, sides))
         for_each(counts, lambda strip: body(list(map(corner, strip, lengths, sides))))
 
-    def positions(self, firsts: Sequence[Index], strides: Shape) -> list[Array]:
-        """For D, H and W, a coordinate for each element of a strip; they broadcast to its shape."""
-        strip = self._plan.strip
+    def positions(self, firsts: Sequence[Index], strides: Shape, box: Shape = ()) -> list[Array]:
+        """For D, H and W, a coordinate for each element of a strip or of `box`, to broadcast."""
 
         def along(axis: int, first: Index, stride: int) -> Array:
-            shape = [n if a == axis or a >= 3 else 1 for a, n in enumerate(strip)]
+            shape = [n if a == axis or a >= 3 else 1 for a, n in enumerate(box or self._plan.strip)]
             return first + stride * lax.broadcasted_iota(np.int32, shape, axis)
 
         return list(map(along, (1, 2, 3), firsts, strides))

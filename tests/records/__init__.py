@@ -1,11 +1,11 @@
 """One record for each public operator. The generic tests know an operator only by its record."""
 
-from . import elementwise, pooling, reduction, scatter, segments, trees, unpooling
+from . import averages, elementwise, pooling, reduction, scatter, segments, trees, unpooling
 from .record import Tier
 
 BY_FAMILY = {
     module.__name__.rpartition(".")[2]: module.RECORDS
-    for module in (elementwise, reduction, trees, pooling, unpooling, scatter, segments)
+    for module in (elementwise, reduction, trees, pooling, averages, unpooling, scatter, segments)
 }
 RECORDS = {record.name: record for family in BY_FAMILY.values() for record in family}
 

@@ -15,9 +15,7 @@ _LENGTHS = st.one_of(
 def drawn_cases(draw, records, backend, elements, x64=False):
     """Cases that `backend` serves, whose arrays have at most about `elements` elements."""
     record = draw(st.sampled_from([record for record in records for _ in range(record.examples)]))
-    refused = record.not_native if backend.name == "native" else ()
-    dtypes = [dtype for dtype in record.dtypes if dtype not in refused]
-    return record.draw(Drawer(draw, dtypes, backend, elements, x64))
+    return record.draw(Drawer(draw, record, backend, elements, x64))
 
 
 def drawn_dispatches(backend):
@@ -35,9 +33,9 @@ def drawn_dispatches(backend):
 class Drawer:
     """Draws the parts of a case. Hypothesis starts from, and shrinks towards, the first option."""
 
-    def __init__(self, draw, dtypes, backend, elements, x64):
-        self._draw, self._x64 = draw, x64
-        self.dtypes, self.backend, self.elements = dtypes, backend, elements
+    def __init__(self, draw, record, backend, elements, x64):
+        self._draw, self._record, self._x64 = draw, record, x64
+        self.dtypes, self.backend, self.elements = record.dtypes, backend, elements
 
     def choice(self, options):
         return self._draw(st.sampled_from(options))
@@ -59,7 +57,7 @@ class Drawer:
 
     def dtype(self, names=None):
         """One of the record's by default. The 64-bit ones need x64, and are then favoured."""
-        names = [name for name in names or self.dtypes if self.backend.serves(name)]
+        names = [n for n in names or self.dtypes if self._record.is_served(self.backend, n)]
         wide = [name for name in names if np.dtype(name).itemsize == 8]
         return self.choice(wide * 3 * self._x64 + [name for name in names if name not in wide])
 

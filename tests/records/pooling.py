@@ -74,7 +74,7 @@ def _pool(name, pooling):
         name=name,
         tier=_TIERS.get(name, Tier.VARIANT),
         dtypes=ORDERED,
-        not_native=("int64", "uint64"),
+        not_native=(),
         sample=partial(pooling.sample, names=["x"]),
         attributes=pooling.attributes,
         reference=lambda x: pooling.pooled(x)[0],

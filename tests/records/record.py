@@ -41,8 +41,8 @@ class Record:
     tier: Tier = Tier.VARIANT
     dtypes: tuple
     """Every dtype that the operator takes for its values. It must refuse the others."""
-    not_native: tuple = ()
-    """Those of them, beside float64, that the native kernel leaves to XLA."""
+    not_native: tuple = ("float64",)
+    """Those of them that the native kernels leave to XLA."""
 
     sample: Callable
     """Given a `Sampler`, returns the operands of one small call, by keyword."""
@@ -78,6 +78,9 @@ class Record:
     """Given a `Drawer`, returns a case from `tests.operators.cases` for the property tests."""
     examples: int
     """How many cases to draw on the native back end. It is also their weight in the family."""
+
+    def is_served(self, backend, dtype):
+        return dtype not in self.not_native if backend.name == "native" else backend.serves(dtype)
 
     def operands(self, seed=0):
         return self.sample(Sampler(seed))

@@ -26,6 +26,7 @@ def _unpool(rank):
         name=f"max_unpool{rank}d",
         tier=Tier.DISTINCT if rank == 2 else Tier.VARIANT,
         dtypes=ORDERED,
+        not_native=(),
         sample=partial(pooling.sample, names=["y", "argmax"]),
         attributes=pooling.attributes | {"output_size": pooling.space},
         reference=lambda *pair: reference.max_unpool(zeros.shape, *pair, zeros, **pooling.layout)[

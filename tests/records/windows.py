@@ -1,6 +1,7 @@
 """The samples and drawn cases that pooling and unpooling share."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from jax.sharding import PartitionSpec as P
@@ -56,27 +57,40 @@ class Pooling:
 
 def draw_pool(kind, rank, draw):
     """Draws a case of `kind`, which is `Pool` or a subclass."""
+    return kind(
+        **draw_windows(rank, draw),
+        dtype=draw.dtype(None if draw.one_in(3) else ALL_FLOATS),
+        index_dtype=draw.dtype(["int32", "int64"] + ["uint32"] * (kind is not cases.Pool)),
+        special_rate=draw.choice([0.1, 0, 0.01, 0.9]),
+        seed=draw.seed(),
+    )
+
+
+def draw_input(rank, draw):
+    """Returns the spatial lengths, and the `shape` and `data_format` of a case."""
     channels_last = draw.flag()
     long_axes = draw.shape(rank + channels_last, draw.elements // 2, empty=False)
     space = long_axes[:rank]
     channels = long_axes[rank] if channels_last else draw.integer(1, 5)
     channels *= not draw.one_in(30)
     batch = draw.choice([(1,), (2,), (), (3,)] * 4 + [(0,), (2, 1, 2), (1, 3)])
+    if prod(long_axes) * 100 < draw.elements and draw.flag():
+        batch = (draw.integer(9, 40),)  # The native kernels put small examples in the lanes.
+    shape = (*batch, *space, channels) if channels_last else (*batch, channels, *space)
+    return space, {"shape": shape, **Pooling(rank, channels_last).layout}
+
+
+def draw_windows(rank, draw):
+    space, layout = draw_input(rank, draw)
     same = draw.one_in(6)
     size, stride, padding, dilation = zip(*(_window(draw, n, same) for n in space), strict=True)
-    return kind(
-        (*batch, *space, channels) if channels_last else (*batch, channels, *space),
-        size,
-        stride,
-        "SAME" if same else padding,
-        dilation,
-        ceil_mode=not same and draw.flag(),
-        **Pooling(rank, channels_last).layout,
-        dtype=draw.dtype(None if draw.one_in(3) else ALL_FLOATS),
-        index_dtype=draw.dtype(["int32", "int64"] + ["uint32"] * (kind is not cases.Pool)),
-        special_rate=draw.choice([0.1, 0, 0.01, 0.9]),
-        seed=draw.seed(),
-    )
+    return layout | {
+        "kernel_size": size,
+        "stride": stride,
+        "padding": "SAME" if same else padding,
+        "dilation": dilation,
+        "ceil_mode": not same and draw.flag(),
+    }
 
 
 def _window(draw, n, same):

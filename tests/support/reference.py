@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
@@ -80,22 +81,36 @@ def taps(n, size, stride, padding, dilation, ceil_mode=False):
     ]
 
 
+def adaptive_taps(n, outputs):
+    outputs = n if outputs is None else outputs
+    ends = [Fraction(i * n, outputs or 1) for i in range(outputs + 1)]
+    return [list(range(math.floor(a), math.ceil(b))) for a, b in itertools.pairwise(ends)]
+
+
+def per_axis(shape, data_format, *attributes):
+    """For each spatial axis, its length and its entry of each attribute."""
+    rank, end = len(data_format) - 2, len(shape) - data_format.endswith("C")
+    lists = [list(value) if isinstance(value, tuple | list) else [value] for value in attributes]
+    return list(zip(shape[end - rank : end], *(v * (rank // len(v)) for v in lists), strict=True))
+
+
 def max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, *, data_format):
     """Returns y and argmax, in the one, two or three dimensions that `data_format` has."""
+    window = kernel_size, stride or kernel_size, padding, dilation
+    axes = per_axis(np.shape(x), data_format, *window)
+    return _maxima(x, [taps(*axis, ceil_mode) for axis in axes], data_format)
+
+
+def adaptive_max_pool(x, output_size, *, data_format):
+    axes = per_axis(np.shape(x), data_format, output_size)
+    return _maxima(x, [adaptive_taps(*axis) for axis in axes], data_format)
+
+
+def _maxima(x, reads, data_format):
     rank, channels_last = len(data_format) - 2, data_format.endswith("C")
     x = np.moveaxis(wide(x), -1, -1 - rank) if channels_last else wide(x)
     space = x.shape[-rank:]
-
-    def per_axis(value):
-        values = list(value) if isinstance(value, tuple | list) else [value]
-        return values * (rank // len(values))
-
-    attributes = map(per_axis, (kernel_size, stride or kernel_size, padding, dilation))
-    tables = []
-    for n, *window in zip(space, *attributes, strict=True):
-        read = taps(n, *window, ceil_mode)
-        tables.append(list(itertools.zip_longest([-1], *read, fillvalue=-1)))
-
+    tables = [list(itertools.zip_longest([-1], *read, fillvalue=-1)) for read in reads]
     flat = x.reshape(*x.shape[:-rank], math.prod(space))
     shape = (*x.shape[:-rank], *(len(table[0]) - 1 for table in tables))
     lowest = -np.inf if x.dtype.kind == "f" else 0 if x.dtype == bool else np.iinfo(x.dtype).min

@@ -16,7 +16,10 @@ def _grow(
     problem: PoolProblem, profile: Profile, strategy: str, cores: int, periods: Shape | None
 ) -> Tiler:
     if problem.backward:
-        written, read = [_SUM_BYTES], [problem.itemsize, problem.index_itemsize]
+        written, read = (
+            [max(_SUM_BYTES, problem.itemsize)],
+            [problem.itemsize, problem.index_itemsize],
+        )
     else:
         written, read = [problem.itemsize, problem.index_itemsize], [problem.itemsize]
     # A lone channel is no axis in memory: rows then run along W.
@@ -25,7 +28,7 @@ def _grow(
     def cost(tile: Shape) -> int:
         held = [(tile, itemsize) for itemsize in written if itemsize]
         if profile.staged and strategy != "gather":
-            held += [(problem.reach(tile), itemsize) for itemsize in read]
+            held += [(problem.reach(tile), itemsize) for itemsize in read if itemsize]
         return profile.reserved_bytes + sum(profile.footprint(t[:rank], n) for t, n in held)
 
     tiler = Tiler(problem.written_shape, profile, problem.itemsize, cost, cores, periods)

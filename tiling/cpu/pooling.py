@@ -6,17 +6,16 @@ from ..problems.pooling import PoolPlan, PoolProblem
 from ..problems.unpooling import UnpoolPlan, UnpoolProblem
 from ..profile import Profile, ceil_div
 
-_LONG_ROW = 32
-_MOST_OWNERS = 8
-"""Each owner of an example reads all its argmax, which for more would outweigh what they write."""
+_BLOCK_ELEMENTS = 4096
+_BOUNDS_BYTES = 16
+"""The owners of an example skip blocks of its argmax by their lowest and highest index."""
+_BOUNDS_COST = 0.1
+"""Finding those bounds, as a share of the rest of the work."""
 
 
 def plan_pool(problem: PoolProblem, profile: Profile, forced: str | None) -> PoolPlan:
-    """Axes that are pooled whole become one row, since short rows would not fill a vector."""
-    merged = problem.with_whole_axes_merged()
-    if not problem.backward and problem.channels == 1 and merged.windows[-1].inputs >= _LONG_ROW:
-        problem = merged
-    return pooling.plan_pool(problem, profile, forced)
+    """Rows that are pooled whole run on into each other, since short ones fill no vector."""
+    return pooling.plan_pool(problem.with_whole_axes_merged(), profile, forced)
 
 
 def plan_unpool(problem: UnpoolProblem, profile: Profile, forced: str | None) -> UnpoolPlan:
@@ -28,6 +27,7 @@ def plan_unpool(problem: UnpoolProblem, profile: Profile, forced: str | None) ->
     tile = (max(1, most_examples), run, channels)
     cores = min(cores, count_tiles(shape, tile))
     claims = ceil_div(run * channels, 8) if problem.backward else 0  # A bit for each element.
+    blocks = batch * ceil_div(problem.writers, ceil_div(_BLOCK_ELEMENTS, channels))
     return UnpoolPlan(
         device=profile.name,
         strategy="volumes" if run == volume else "places",
@@ -36,7 +36,7 @@ def plan_unpool(problem: UnpoolProblem, profile: Profile, forced: str | None) ->
         tile=tile,
         cores=cores,
         scratch_bytes=0,
-        workspace_bytes=cores * claims,
+        workspace_bytes=cores * claims + (blocks * _BOUNDS_BYTES if run < volume else 0),
         problem=problem,
     )
 
@@ -45,9 +45,10 @@ def _count_owners(problem: UnpoolProblem, cores: int, forced: str | None) -> int
     """How many tiles to cut an example into, so that the busiest core is done soonest."""
 
     def duration(owners: int) -> float:
-        return ceil_div(problem.batch * owners, cores) * (problem.volume / owners + problem.writers)
+        rounds = ceil_div(problem.batch * owners, cores)
+        return rounds / owners * (1 if owners == 1 else 1 + _BOUNDS_COST)
 
     if forced == "volumes":
         return 1
-    best = min(range(1, min(_MOST_OWNERS, problem.volume) + 1), key=duration)
+    best = min(range(1, min(cores, problem.volume) + 1), key=duration)
     return max(best, 2) if forced == "places" else best

@@ -6,6 +6,7 @@ from ..plan import count_tiles
 from ..problems.pooling import AXES, PoolPlan, PoolProblem
 from ..profile import Profile, Shape, ceil_div, power_of_two_from, power_of_two_up_to
 from ..tiler import Tiler
+from ..window import Window
 from . import threads
 
 _NOMINEE_BYTES = 4
@@ -35,7 +36,7 @@ def _plan_forward(problem: PoolProblem, profile: Profile, cores: int) -> PoolPla
     taps = prod(window.most_taps for window in problem.windows)
     wanted = _sharers_wanted(problem, profile, cores, cell, taps)
     tap_vector = _tap_vector(problem) if wanted > 1 else 1
-    # Each element keeps its best value and where that was.
+    # Each element keeps its best value and where that was, or its sum and the next term.
     cell_bytes = cell[-1] * tap_vector * (max(itemsize, 4) + 4) + _POSITION_BYTES
 
     # Those that share a window, and a run of its channels, must be threads of one program.
@@ -54,11 +55,12 @@ def _plan_forward(problem: PoolProblem, profile: Profile, cores: int) -> PoolPla
     if sharers > 1:
         most_groups = ceil_div(taps, side_by_side) // _LEAST_STEPS
         groups = max(1, min(most_groups, profile.tiles_for(cores) // tiler.tiles))
+    partial_bytes = max(itemsize, 4) if problem.divisors else _NOMINEE_BYTES
     plan = PoolPlan(
         **tiler.plan_fields(tasks=groups * tiler.tiles),
         strategy="gather",
         axes=AXES,
-        workspace_bytes=groups * prod(shape) * _NOMINEE_BYTES if groups > 1 else 0,
+        workspace_bytes=groups * prod(shape) * partial_bytes if groups > 1 else 0,
         problem=problem,
         taps=side_by_side,
         tap_vector=tap_vector,
@@ -112,7 +114,8 @@ def _sharers_wanted(
 def _tap_vector(problem: PoolProblem) -> int:
     """Neighbouring taps are read as one vector if every window's rows are whole and aligned."""
     row = problem.windows[-1]
-    if problem.channels > 1 or row.dilation > 1 or not row.is_always_inside:
+    is_plain = isinstance(row, Window) and row.dilation == 1 and row.is_always_inside
+    if problem.channels > 1 or not is_plain:
         return 1
     return threads.vector_width(
         max(problem.itemsize, _NARROWEST_BYTES), row.inputs, row.size, row.stride

@@ -29,7 +29,7 @@ class PoolPlan(Plan):
     tap_vector: int = 1
     """How many of those taps one thread reads, as a vector."""
     groups: int = 1
-    """On a GPU, how many programs share a tile's taps. A second pass picks among their winners."""
+    """On a GPU, how many programs share a tile's taps. A second pass combines their results."""
     stages: tuple[Stage, ...] = ()
     """On a TPU, what a tile reads along D, H and W."""
     strip: Shape = ()
@@ -38,7 +38,12 @@ class PoolPlan(Plan):
     @property
     def is_in_pieces(self) -> bool:
         """On a TPU, whether a tile takes its windows over several grid steps."""
-        return any(stage.steps > 1 for stage in self.stages)
+        return self.steps > 1
+
+    @property
+    def steps(self) -> int:
+        """On a TPU, the grid steps of one tile."""
+        return prod(stage.steps for stage in self.stages)
 
     @property
     def phase(self) -> Shape:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
+from ..adaptive import AdaptiveWindow
 from ..common import pooling
 from ..problems.pooling import PoolPlan, PoolProblem
 from ..profile import Profile, Shape, ceil_div
-from ..stage import Stage
+from ..stage import AdaptiveStage, Stage
 from ..tiler import Tiler
 from .layout import stored_elements
 
@@ -50,7 +51,17 @@ def _grow(
 def _stages(problem: PoolProblem, profile: Profile, tile: Shape, pieces: Shape) -> list[Stage]:
     alignments = profile.multiples(len(tile), problem.itemsize)
     sides = zip(problem.windows, tile[1:4], pieces, alignments[1:4], strict=True)
-    return [Stage(window, problem.backward, *sizes) for window, *sizes in sides]
+    return [
+        AdaptiveStage(window, problem.backward, *sizes)
+        if isinstance(window, AdaptiveWindow)
+        else Stage(window, problem.backward, *sizes)
+        for window, *sizes in sides
+    ]
+
+
+def holds_wide_tile(problem: PoolProblem) -> bool:
+    """Whether a forward tile is kept in 32 bits: it is summed, or written a sublane at a time."""
+    return bool(problem.divisors) or isinstance(problem.windows[-1], AdaptiveWindow)
 
 
 def _scratch_bytes(problem: PoolProblem, profile: Profile, tile: Shape, pieces: Shape) -> int:
@@ -61,7 +72,9 @@ def _scratch_bytes(problem: PoolProblem, profile: Profile, tile: Shape, pieces: 
     pooled, unpooled = tile, block
     if problem.backward:
         pooled, unpooled = block, tile
-        widened = [*widened * 2, (tile[0], *(s.phases * s.count for s in space), tile[4])]
+        widened *= 2 if problem.index_itemsize else 1
+    if problem.backward or holds_wide_tile(problem):
+        widened.append((tile[0], *(stage.phases * stage.count for stage in space), tile[4]))
     return (
         profile.footprint(pooled, problem.itemsize + problem.index_itemsize)
         + profile.footprint(unpooled, problem.itemsize)
@@ -97,8 +110,11 @@ def _choose_pieces(problem: PoolProblem, profile: Profile) -> Shape:
 
 
 def _choose_strip(profile: Profile, tile: Shape, space: list[Stage]) -> Shape:
-    """The part of one phase of a tile that is held in registers at a time. It takes whole rows."""
-    *outer, row = (tile[0], *(stage.count for stage in space))
+    """The part of one phase of a tile that is held in registers at a time.
+
+    It takes whole rows, unless their windows are adaptive.
+    """
+    *outer, row = (tile[0], *(1 if stage.is_uneven else stage.count for stage in space))
     room = profile.held_vectors // ceil_div(row, profile.block[0])
     strip: Shape = (row, tile[4])
     for length in reversed(outer):

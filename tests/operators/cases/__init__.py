@@ -1,5 +1,6 @@
 """Calls of the operators, as data. Each makes its inputs, and checks its values and gradients."""
 
+from .averages import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool
 from .base import check, plans
 from .elementwise import Relu, Threshold, ThresholdGrad
 from .pooling import Pool, PoolGrad, Unpool
@@ -7,6 +8,9 @@ from .reduction import Clip, L2Loss, Norm, Tree
 from .scatter import Scatter, Segment
 
 __all__ = [
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "AvgPool",
     "Clip",
     "L2Loss",
     "Norm",

@@ -1,0 +1,84 @@
+// Pools with the taps of one window in the lanes: for wide windows, and fewer channels than lanes.
+// The gradient of such a mean is the opposite case, long runs of one value.
+#pragma once
+
+#include "pooling/along_channels.h"
+
+namespace jax_ops {
+
+// The windows must not be dilated along W, so that the taps of a row are contiguous.
+template <class Fold, class T>
+[[gnu::noinline]] void pool_along_taps(const Job<Fold, T>& original, const Box& box) {
+  using W = typename Fold::Value;
+  using Index = IndexFor<W>;
+  constexpr int N = kLanes<W>, kSideBySide = 4;
+  const Job<Fold, T> job = original;
+  const int channels = job.channels, taps_at_once = N / channels;
+  const Indices<W> lanes = indices_of<W>([](int lane) { return lane; });
+  const Indices<W> tap_of = indices_of<W>([&](int lane) { return lane / channels; });
+  job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
+    const int64_t count = patch.taps.count;
+    Fold folds[kSideBySide];
+    unroll<kSideBySide>([&](auto v)
+                            JAX_OPS_INLINE { folds[v] = Fold::start(patch.first_index()); });
+    job.for_rows(patch.rows, [&](int64_t row, W) JAX_OPS_INLINE {
+      int64_t index = row + patch.taps.first, end = index + count;
+      // One more tap must follow, since a vector may read a part of it.
+      while (index + kSideBySide * taps_at_once < end) {
+        unroll<kSideBySide>([&](auto v) JAX_OPS_INLINE {
+          const T* taps = patch.example + index * channels;
+          if (v * N * sizeof(T) % kCacheLine == 0) prefetch_stream(taps);
+          folds[v].take(load_wide<W>(taps), tap_of + Index(index), 1);
+          index += taps_at_once;
+        });
+      }
+      for (; index < end; index += taps_at_once) {
+        const T* taps = patch.example + index * channels;
+        prefetch_stream(taps);
+        Vec<W> values = load_wide_before<W>(job.x_end, taps);
+        values = tap_of < Index(end - index) ? values : Fold::start().value;
+        folds[0].take(values, tap_of + Index(index), 1);
+      }
+    });
+    Fold all = folds[0];
+    if (count > kSideBySide * taps_at_once) {
+      unroll<kSideBySide - 1>([&](auto v) JAX_OPS_INLINE { all.meet(folds[v + 1]); });
+    }
+    for (int left = taps_at_once; left > 1; left -= left / 2) {
+      Fold upper = picked(all, all, lanes + (left - left / 2) * channels);
+      all.meet(select(tap_of < left / 2, upper, Fold::start()));
+    }
+    job.store(at, all, patch.divisor, channels);
+  });
+}
+
+// Computes one value for each run of outputs that have the same taps, and fills the run with it.
+template <class Fold, class T>
+[[gnu::noinline]] void pool_in_runs(const Job<Fold, T>& original, const Box& box) {
+  using W = typename Fold::Value;
+  constexpr int N = kLanes<W>;
+  const Job<Fold, T> job = original;
+  const int channels = job.channels, step = N / channels * channels;
+  const Indices<W> forward = indices_of<W>([&](int lane) { return lane % channels; });
+  const Indices<W> at_end =
+      indices_of<W>([&](int lane) { return (lane + channels * N - N) % channels; });
+  const Range outputs = along(box, kWidth);
+  job.for_output_rows(box, [&](const T* example, InputRows<W> rows, int64_t row) JAX_OPS_INLINE {
+    for (int64_t w = outputs.begin; w < outputs.end;) {
+      Patch<W, T> patch{example, rows, job.width.taps(w), 1};
+      Fold one = AlongChannels<Fold, T>::few_channels(job, patch, 0),
+           many = picked(one, one, forward);
+      int64_t at = row + w * channels;
+      w = std::min(job.width.end_of_run(w), outputs.end);
+      int64_t end = row + w * channels;
+      if (end - at < N) {
+        job.store(at, many, W{1}, end - at);
+        continue;
+      }
+      for (; at + N <= end; at += step) job.store(at, many, W{1});
+      job.store(end - N, picked(one, one, at_end), W{1});
+    }
+  });
+}
+
+}  // namespace jax_ops

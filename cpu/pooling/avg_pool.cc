@@ -1,0 +1,42 @@
+// Average pooling and its gradient, which is a pool of weighted sums over the transposed windows.
+#include "pooling/tiles.h"
+
+namespace jax_ops {
+namespace {
+
+// Adding up this many terms in float32 loses at most 6e-5 of their sizes. More are added in
+// float64.
+constexpr int64_t kMostFloatTerms = 1000;
+
+template <class W, class T, bool kBackward>
+void pool_as(const Call& call, const Tiling& tiling, const Pooling& pooling, const Pooling& pass) {
+  const Array& x = call.operands[0];
+  Job<Sums<W, kBackward>, T> job{{pass}, x.as<T>(), x.as<T>() + x.size, call.results[0].as<T>()};
+  std::vector<W> tables[3];
+  for (int axis = kDepth, i = 0; axis <= kWidth; ++axis, ++i) {
+    job.factors[i] = {call, axis, pooling.window(axis)};
+    if (kBackward) job.weights[i] = {job.factors[i], pooling.window(axis), tables[i]};
+  }
+  Workers(call).run(tiling.tiles(),
+                    [&](int64_t tile, int64_t) { pool_tile(job, tiling.box(tile)); });
+}
+
+template <bool kBackward>
+void pool_means(const Call& call) {
+  require(call.operands.size() == 1 && call.results.size() == 1, "wrong number of buffers");
+  Tiling tiling(call);
+  Pooling pooling(call, tiling), pass = kBackward ? pooling.transposed() : pooling;
+  check_buffers(call, tiling, pass);
+  Floats::With<double>::dispatch(call.operands[0].dtype, [&]<class T>(T) {
+    bool is_short = pass.most_taps() <= kMostFloatTerms;
+    auto run = is_short ? pool_as<Wide<T>, T, kBackward> : pool_as<double, T, kBackward>;
+    run(call, tiling, pooling, pass);
+  });
+}
+
+}  // namespace
+
+void avg_pool(const Call& call) { pool_means<false>(call); }
+void avg_pool_grad(const Call& call) { pool_means<true>(call); }
+
+}  // namespace jax_ops

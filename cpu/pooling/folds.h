@@ -1,0 +1,91 @@
+// What a vector of windows holds while their taps are read. The loops take one as a parameter.
+//
+// - `take` adds one more tap, with its flat index and its weight.
+// - `meet` merges what other taps of the same windows gave.
+// - `map` moves or selects lanes, by applying a function to each field of some folds.
+#pragma once
+
+#include "simd/combiners.h"
+#include "simd/lanes.h"
+
+namespace jax_ops {
+
+constexpr int kNoIndex = -1;
+
+// In each lane, the maximum so far and its flat index. Without kWithArgmax nothing reads `index`,
+// and the compiler removes the code that updates it.
+template <class W, bool kWithArgmax>
+struct Maxima {
+  using Value = W;
+  static constexpr bool kHasIndex = kWithArgmax, kDivides = false, kWeighs = false;
+
+  Vec<W> value;
+  Indices<W> index;
+
+  // A window that holds only the lowest value gives its first tap.
+  JAX_OPS_INLINE static Maxima start(IndexFor<W> first_index = kNoIndex) {
+    constexpr W kLowest =
+        std::is_integral_v<W> ? std::numeric_limits<W>::min() : -std::numeric_limits<W>::infinity();
+    return {splat<Vec<W>>(kLowest), splat<Indices<W>>(first_index)};
+  }
+
+  // Taps must come in order of flat index.
+  JAX_OPS_INLINE void take(Vec<W> tap, Indices<W> tap_index, W) {
+    auto wins = (tap > value) | (tap != tap);
+    value = wins ? tap : value;
+    index = wins ? tap_index : index;
+  }
+
+  // The last NaN wins, or else the first maximum. Ties compare indices as unsigned, so that
+  // kNoIndex loses to every real index.
+  JAX_OPS_INLINE void meet(const Maxima& other) {
+    if constexpr (kWithArgmax) {
+      using Unsigned = Vec<std::make_unsigned_t<IndexFor<W>>>;
+      auto is_earlier = (Unsigned)other.index < (Unsigned)index;
+      auto wins = (other.value > value) | ((other.value == value) & is_earlier) |
+                  ((other.value != other.value) & ((value == value) | ~is_earlier));
+      value = wins ? other.value : value;
+      index = wins ? other.index : index;
+    } else {
+      take(other.value, index, 1);
+    }
+  }
+
+  template <class Function, class... Folds>
+  JAX_OPS_INLINE static Maxima map(Function function, const Folds&... folds) {
+    return {function(folds.value...), function(folds.index...)};
+  }
+};
+
+// A mean is divided once it is summed. In the gradient each term has the divisor of its own window,
+// and so is weighed as it is taken.
+template <class W, bool kBackward>
+struct Sums {
+  using Value = W;
+  static constexpr bool kHasIndex = false, kDivides = !kBackward, kWeighs = kBackward;
+
+  Vec<W> value;
+
+  JAX_OPS_INLINE static Sums start(IndexFor<W> = 0) { return {splat<Vec<W>>(Sum<W>::kIdentity)}; }
+  JAX_OPS_INLINE void take(Vec<W> tap, Indices<W>, W weight) {
+    meet({kWeighs ? tap * weight : tap});
+  }
+  JAX_OPS_INLINE void meet(const Sums& other) { value = Sum<W>::step(value, other.value); }
+
+  template <class Function, class... Folds>
+  JAX_OPS_INLINE static Sums map(Function function, const Folds&... folds) {
+    return {function(folds.value...)};
+  }
+};
+
+template <class Fold, class Mask>
+JAX_OPS_INLINE inline Fold select(Mask mask, const Fold& chosen, const Fold& other) {
+  return Fold::map([&](auto a, auto b) JAX_OPS_INLINE { return mask ? a : b; }, chosen, other);
+}
+
+template <class Fold, class Lanes>
+JAX_OPS_INLINE inline Fold picked(const Fold& low, const Fold& high, Lanes lanes) {
+  return Fold::map([&](auto a, auto b) JAX_OPS_INLINE { return pick(a, b, lanes); }, low, high);
+}
+
+}  // namespace jax_ops

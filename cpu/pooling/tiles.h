@@ -1,0 +1,53 @@
+// Pools one tile with any fold. What a vector's lanes hold depends on the shape.
+#pragma once
+
+#include "pooling/along_channels.h"
+#include "pooling/along_examples.h"
+#include "pooling/along_rows.h"
+#include "pooling/along_taps.h"
+
+namespace jax_ops {
+
+template <class Fold, class T>
+void pool_tile(const Job<Fold, T>& job, const Box& box) {
+  constexpr int N = kLanes<typename Fold::Value>;
+  const Window& width = job.width;
+  const int64_t channels = job.channels;
+  if (channels >= N || box.extent[kChannel] < channels)
+    return AlongChannels<Fold, T>::run(job, box);
+
+  bool rows_suit = AlongRows<Fold, T>::suits(job);
+  if constexpr (Fold::kWeighs) {
+    bool long_runs = width.dilation == 1 && width.outputs * channels >= 16 * N * width.inputs;
+    if (long_runs) return pool_in_runs(job, box);
+  }
+  int64_t run = width.step == 1 && !Fold::kWeighs ? width.most_taps() * channels : 0;
+  bool apart = width.outputs == 1 || 4 * width.pace() >= width.most_taps();
+  if constexpr (!Fold::kWeighs) {
+    if (run >= 16 * N && apart) return pool_along_taps(job, box);
+  }
+  bool short_rows =
+      width.outputs * channels < 2 * N || std::max(width.inputs, width.outputs) * channels < 4 * N;
+  if (short_rows) {
+    if (AlongExamples<Fold, T> examples(job, box); examples.suits()) return examples.run();
+  }
+  if constexpr (!Fold::kWeighs) {
+    bool fills_lanes = rows_suit && 2 * width.outputs * channels > N;
+    if (run >= N && !fills_lanes) return pool_along_taps(job, box);
+  }
+  rows_suit ? AlongRows<Fold, T>::run(job, box) : AlongChannels<Fold, T>::run(job, box);
+}
+
+// Checks the operand and the first result against the plan, which tiles the outputs of `pooling`.
+inline void check_buffers(const Call& call, const Tiling& tiling, const Pooling& pooling) {
+  const Array &x = call.operands[0], &y = call.results[0];
+  require(tiling.shape == pooling.output_shape(), "the plan does not tile the result");
+  require(x.size == pooling.input_shape().product(), "the operand does not have the planned size");
+  for (const Array& result : call.results) {
+    require(result.size == tiling.shape.product(), "a result does not have the planned size");
+    prefer_huge_pages(result);
+  }
+  require(y.dtype == x.dtype, "the buffers differ in dtype");
+}
+
+}  // namespace jax_ops
