@@ -12,6 +12,7 @@ from jax_ops.native import library
 from tests.support import FLOATS, whole_numbers
 
 ALL_FLOATS = (*FLOATS, "float64")
+RARE_DTYPES = ("complex64", "float8_e4m3fn", "int4")
 SPACING = 1 / 32
 """The distance between the floats of a sample."""
 TRACED = object()
@@ -43,6 +44,8 @@ class Record:
     """Every dtype that the operator takes for its values. It must refuse the others."""
     not_native: tuple = ("float64",)
     """Those of them that the native kernels leave to XLA."""
+    rare_dtypes: tuple = ()
+    """Those of `RARE_DTYPES` that it takes too, which have tests of their own."""
 
     sample: Callable
     """Given a `Sampler`, returns the operands of one small call, by keyword."""
@@ -59,8 +62,8 @@ class Record:
     """The operands that get a gradient. That of any other float operand is zero."""
     linear: tuple = ()
     """The operands in which the operator is jointly linear, and which JAX can transpose."""
-    degree: int = 1
-    """Scaling the differentiable operands scales the result by this power."""
+    degree: int | None = 1
+    """Scaling the differentiable operands scales the result by this power, if by any."""
 
     specs: tuple
     """Splits each array's batch over the mesh axis "x", and its channels over "y"."""

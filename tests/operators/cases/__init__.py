@@ -5,7 +5,8 @@ from .base import check, plans
 from .elementwise import Relu, Threshold, ThresholdGrad
 from .pooling import Pool, PoolGrad, Unpool
 from .reduction import Clip, L2Loss, Norm, Tree
-from .scatter import Scatter, Segment
+from .scatter import Scatter
+from .segments import Segment, SegmentArg, Softmax
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -19,6 +20,8 @@ __all__ = [
     "Relu",
     "Scatter",
     "Segment",
+    "SegmentArg",
+    "Softmax",
     "Threshold",
     "ThresholdGrad",
     "Tree",
