@@ -20,12 +20,13 @@ from .headline import headline
 from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
 from .rules import Rule
+from .suites.averages import AVERAGES, EXTREMES
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
 from .suites.rules import RULES
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
-CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
+CPU_SECTIONS = [CPU_TARGETS, AVERAGES, EXTREMES, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
 GPU_SECTIONS = [gpu_targets(), EAGER, FUSION, MODELS]
 
 

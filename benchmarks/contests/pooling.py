@@ -38,6 +38,9 @@ class Pool:
     def in_full(self) -> str:
         return f"{self.dtype} {self._shape(self.space)} {self}"
 
+    def of_input(self) -> str:
+        return f"{self.dtype} {self._shape(self.space)} {self.layout}"
+
     def forward(self) -> Contest:
         def in_torch(x: Any) -> Any:
             return self._from_torch(self._in_torch("max_pool{}d")(self._to_torch(x), *self._window))
@@ -156,8 +159,8 @@ class Pool:
     def _from_torch(self, x: Any) -> Any:
         return x.movedim(1, -1) if self._channels_last else x
 
-    def _reduce_window(self, x: Array) -> Array:
+    def _reduce_window(self, x: Array, step: Any = lax.max, start: float = -np.inf) -> Array:
         size, stride, _, dilation = (self._laid_out(1, 1, a) for a in self._window)
         padding = self._laid_out((0, 0), (0, 0), tuple((p, p) for p in self._window[2]))
-        lowest = np.array(-np.inf, x.dtype)
-        return lax.reduce_window(x, lowest, lax.max, size, stride, padding, None, dilation)
+        identity = np.array(start, x.dtype)
+        return lax.reduce_window(x, identity, step, size, stride, padding, None, dilation)

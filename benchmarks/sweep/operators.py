@@ -7,10 +7,11 @@ from math import prod
 
 from ..case import Contest
 from ..contests import elementwise, reduction, scatter, segments, trees
+from ..contests.averages import AvgPool
 from ..contests.pooling import Pool
 from ..data import Shape
 from .draw import Call, Draw
-from .windows import draw_pool, tiling_pool
+from .windows import draw_adaptive, draw_pool, tiling_pool
 
 _INTEGERS = ("int8", "uint8", "int32", "int64")
 
@@ -56,6 +57,17 @@ def _pooling(contest: Callable[[Pool], Contest], draw: Draw) -> Call:
 
 def _max_pool(draw: Draw) -> Call:
     return _pooling(Pool.differentiable if draw.step else Pool.forward, draw)
+
+
+def _avg_pool(draw: Draw) -> Call:
+    return _pooling(lambda pool: AvgPool(**vars(pool)).means(), draw)
+
+
+def _adaptive_pool(kind: str, draw: Draw) -> Call:
+    pool, outputs = draw_adaptive(draw, draw.dtype())
+    return Call(
+        f"{pool.of_input()} to {outputs}", partial(AvgPool(**vars(pool)).adaptive, kind, outputs)
+    )
 
 
 def _unpooling(draw: Draw) -> Call:
@@ -107,6 +119,9 @@ OPERATORS = {
     "max_pool": Operator(_max_pool),
     "max_pool_with_argmax": Operator(partial(_pooling, Pool.with_argmax), has_step=False),
     "max_pool_grad_with_argmax": Operator(partial(_pooling, Pool.backward), has_step=False),
+    "avg_pool": Operator(_avg_pool),
+    "adaptive_avg_pool": Operator(partial(_adaptive_pool, "avg")),
+    "adaptive_max_pool": Operator(partial(_adaptive_pool, "max")),
     "max_unpool": Operator(_unpooling),
     "scatter_nd_max": Operator(partial(_scatter, ("max", "min"))),
     "scatter_nd_add": Operator(partial(_scatter, ("add",))),

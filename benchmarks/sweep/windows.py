@@ -34,6 +34,12 @@ def draw_pool(draw: Draw, dtype: str) -> Pool:
     return replace(pool, size=sizes, stride=strides, padding=paddings, dilation=dilations)
 
 
+def draw_adaptive(draw: Draw, dtype: str) -> tuple[Pool, Shape]:
+    """An input, and an output size: mostly 1, or a small grid as a classifier's head takes."""
+    pool, size = _input(draw, dtype), draw.weighted({1: 3, 7: 1, draw.size(2, 16): 3})
+    return pool, tuple(min(size, n) for n in pool.space)
+
+
 def tiling_pool(draw: Draw, dtype: str) -> Pool:
     """One whose windows cover its input exactly once."""
     pool, size = _input(draw, dtype), draw.one_of(2, 2, 2, 3, 4)

@@ -94,7 +94,9 @@ def _named(fields: Sequence[str] | dict[str, Array], buffers: Sequence[Buffer]) 
 class _Ends:
     """Reads a vector from either end of each thread's edge. What is masked out reads as 0."""
 
-    def __init__(self, buffers: Edges, edge: Array, row: Array, mask: Mask, plan: ScatterPlan) -> None:
+    def __init__(
+        self, buffers: Edges, edge: Array, row: Array, mask: Mask, plan: ScatterPlan
+    ) -> None:
         self.buffers, self.mask, self.plan = buffers.present(), mask, plan
         self.sent = partial(self._read, buffers.senders.load(edge, mask))
         self.received = partial(self._read, row)

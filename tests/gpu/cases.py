@@ -79,6 +79,16 @@ def pool_grad(data_format, *window, shape=None):
     return call
 
 
+def averaging(function, shape, *attributes, data_format, kernels=("avg_pool", "avg_pool_grad")):
+    """The value and its gradient."""
+
+    def step(x):
+        y, pull_back = jax.vjp(lambda x: function(x, *attributes, data_format=data_format), x)
+        return pull_back(y)
+
+    return lambda dtype: Call(step, [_type(shape or _SHAPES[data_format], dtype)], set(kernels))
+
+
 def scatter(function, rows, count, *columns, differentiated=False):
     def value_and_gradients(ref, indices, updates):
         result, pull_back = jax.vjp(lambda r, u: function(r, indices, u), ref, updates)
@@ -105,6 +115,7 @@ class Case:
 
 
 _NORM, _MAX, _MIN = jax_ops.euclidean_norm, jax_ops.scatter_nd_max, jax_ops.scatter_nd_min
+_AVG, _ADAPTIVE = jax_ops.avg_pool3d, jax_ops.adaptive_avg_pool3d
 _TWO = ("float32", "bfloat16")
 _ODD = (33, 7, 31, 45, 37)
 
@@ -145,6 +156,21 @@ CASES = [
     Case("pool_grad, 7x7x7", pool_grad("NCDHW", 7, 1, 3), _TWO, False),
     Case("pool_grad, global", pool_grad("NDHWC", _VOLUME), _TWO),
     Case("pool_grad, odd and dilated", pool_grad("NCDHW", 3, 1, 1, 2, shape=_ODD), _TWO, False),
+    Case("avg_pool, first", averaging(_AVG, None, 3, 2, 1, data_format="NCDHW"), _TWO, False),
+    Case(
+        "avg_pool, last",
+        averaging(_AVG, None, 3, 2, 1, True, False, data_format="NDHWC"),
+        ALL_FLOATS,
+    ),
+    Case("avg_pool, global", averaging(_ADAPTIVE, None, 1, data_format="NDHWC"), _TWO),
+    Case("adaptive_avg_pool", averaging(_ADAPTIVE, None, 7, data_format="NCDHW"), _TWO, False),
+    Case(
+        "adaptive_max_pool",
+        averaging(
+            jax_ops.adaptive_max_pool3d, None, 7, data_format="NDHWC", kernels=("pool", "pool_grad")
+        ),
+        _TWO,
+    ),
     Case("scatter_nd_max", scatter(_MAX, 10_000, 1000, 2**16), SCATTERED),
     Case("scatter_nd_min", scatter(_MIN, 10_000, 1000, 2**16), SCATTERED),
     Case("scatter_nd_add", scatter(jax_ops.scatter_nd_add, 10_000, 1000, 2**16), SCATTERED[:-1]),

@@ -7,6 +7,9 @@ import pytest
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
 from tests.operators.cases import (
+    AdaptiveAvgPool,
+    AdaptiveMaxPool,
+    AvgPool,
     L2Loss,
     Norm,
     Pool,
@@ -28,6 +31,7 @@ pytestmark = pytest.mark.slow
 
 THRESHOLD, SUM, POOL, SCATTER = {"threshold"}, {"sum_squares"}, {"pool", "pool_grad"}, {"scatter"}
 TIES = {"scatter", "count_ties", "gather_ties"}
+MEANS = {"avg_pool", "avg_pool_grad"}
 LAST = {"data_format": "NDHWC"}
 OVERLAPPING = (3, 2, 1)
 
@@ -97,6 +101,19 @@ CASES = [
     *on("float32", "float16")(
         "stray argmax", {"pool_grad"}, PoolGrad((2, 3, 7, 9, 11), *OVERLAPPING)
     ),
+    *on(*ALL_FLOATS, sample=True)(
+        "avg_pool, first", MEANS, AvgPool((2, 3, 7, 9, 12), *OVERLAPPING, 1, True)
+    ),
+    *on("bfloat16")(
+        "avg_pool, dilated",
+        MEANS,
+        AvgPool((1, 7, 9, 8, 8), 3, (1, 2, 3), 1, 2, count_include_pad=False, **LAST),
+    ),
+    *on("float32", "float64")(
+        "avg_pool, global", MEANS, AdaptiveAvgPool((1, 3, 17, 20, 24), 1, special_rate=0)
+    ),
+    *on("float32")("adaptive_avg_pool", MEANS, AdaptiveAvgPool((1, 2, 5, 9, 20), (7, 2, 3))),
+    *on("float16")("adaptive_max_pool", POOL, AdaptiveMaxPool((1, 5, 9, 7, 8), (7, 2, 3), **LAST)),
     *on("float32")("unpool", SCATTER, Unpool((2, 3, 6, 8, 10), 2)),
     *on(*SCATTERED, sample=True)(
         "scatter of rows", SCATTER, Scatter((19, 48), (75, 1), gradients=False)

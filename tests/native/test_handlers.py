@@ -47,6 +47,16 @@ _CALLS = {
         {"shape": (1, 1, 1, 4, 1), **_WINDOWS, **_ONE_EXAMPLE},
         np.array([0, 5, 6, 0], _F32),
     ),
+    "avg_pool": (
+        [np.array([1, 2, 4, 3], _F32)],
+        {"shape": (1, 1, 1, 2, 1), **_WINDOWS, "divisors": (0,) * 6},
+        np.array([1.5, 3.5], _F32),
+    ),
+    "avg_pool_grad": (
+        [np.array([4, 6], _F32)],
+        {"shape": (1, 1, 1, 3, 1), **_WINDOWS, "width": (3, 2), "divisors": (0,) * 6},
+        np.array([2, 5, 3], _F32),
+    ),
     "unpool": (
         [np.array([5, 6, 7], _F32), np.array([2, 2, 0], _I32)],
         {"shape": (1, 4, 1), "writers": 3, **_ONE_EXAMPLE},
@@ -136,6 +146,8 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("sum_squares", {"finish": 3}),
         ("norm_grad", {"norm_shape": (1, 1)}),
         ("norm_grad", {"shape": (1, 4), "tile": (1, 4), "norm_shape": (1, 2)}),
+        ("avg_pool", {"divisors": (0, 0)}),
+        ("avg_pool_grad", {"width": (3, 0)}),
         ("unpool", {"writers": 4}),
         ("unpool", {"values_batch": 2}),
         ("unpool_grad", {"argmax_batch": (1, 1)}),

@@ -26,7 +26,8 @@ def every_kernel(strategies=(None, "indices")):
         scattered = jax_ops.scatter_nd_max(x[0], rows, x.reshape(len(rows), -1), **on)
         norms = jax_ops.euclidean_norm(x, 0, **on)
         unpooled = jax_ops.max_unpool1d(x[0], rows.reshape(x[0].shape), 2, data_format="NWC", **on)
-        results = [pooled, scattered, norms, unpooled]
+        means = jax_ops.adaptive_avg_pool2d(x, (7, 5), **on)
+        results = [pooled, means, scattered, norms, unpooled]
         return jax_ops.tree_l2_loss(results, **on), results
 
     step = jax.value_and_grad(loss, has_aux=True)

@@ -81,10 +81,10 @@ def test_16_bit_floats_with_no_batch_axis(backend):
 
 @only("xla", "native", "gpu")
 def test_the_64_bit_dtypes(backend, x64):
-    dtype = "float64" if backend.serves("float64") else "float32"
     check(
         backend.dispatch,
-        Pool((2, 5, 7), 3, 2, data_format="NWC", dtype=dtype, index_dtype="int64"),
+        Pool((2, 5, 7), 3, 2, data_format="NWC", dtype="float64", index_dtype="int64"),
+        Pool((2, 5, 37), 3, 2, [(3, 1)], data_format="NCW", dtype="uint64"),
         PoolGrad((2, 5, 70), 3, 2, data_format="NCW", index_dtype="int64"),
     )
 

@@ -1,5 +1,6 @@
 """Against PyTorch: the references on many calls, the back ends on a few, and a ported model."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -10,7 +11,7 @@ from hypothesis import assume, given
 from jax import lax
 
 import jax_ops
-from tests.records import RECORDS
+from tests.records import BY_FAMILY, RECORDS
 from tests.records.drawing import drawn_cases
 from tests.support import (
     BACKENDS,
@@ -24,7 +25,7 @@ from tests.support import (
     require,
 )
 
-from .cases import Pool, Scatter
+from .cases import AdaptiveMaxPool, AvgPool, Pool, Scatter
 from .cases.base import is_float
 
 torch = require("torch")
@@ -80,6 +81,37 @@ def test_the_pooling_reference_is_pytorchs(case):
     expected = y, argmax, case.added(cotangent, argmax)
     for ours, theirs in zip(expected, torch_pool(case, x, cotangent), strict=True):
         assert_same(ours, theirs)
+
+
+@examples(100)
+@given(drawn_cases(BY_FAMILY["averages"], BACKENDS["xla"], elements=2000))
+def test_the_references_of_average_and_adaptive_pools_are_pytorchs(case):
+    rank, channels_last = len(case.data_format) - 2, case.data_format.endswith("C")
+    assume(0 not in case.shape and len(case.shape) <= rank + 2 and is_float(case.dtype))
+    if isinstance(case, AvgPool):
+        assume(all(isinstance(n, int) for n in case.padding) and max(case.stride) < 2**31)
+        assume(rank > 1 or not case.divisor_override)
+        space = case.shape[-rank - channels_last :][:rank]
+        assume(rank < 3 or min(np.subtract(space, case.kernel_size)) >= 0)
+        case = replace(case, dilation=1)
+        name, attributes = f"avg_pool{rank}d", case.attributes[: 5 if rank == 1 else 6]
+    else:
+        assume(0 not in case.output_size and case.output_size != (None,))
+        name, attributes = f"adaptive_{case.kind}_pool{rank}d", [case.output_size]
+
+    def pool(x):
+        x = x.movedim(-1, -1 - rank).contiguous() if channels_last else x
+        y = getattr(F, name)(x, *attributes)
+        return y.movedim(-1 - rank, -1) if channels_last else y
+
+    x, cotangent = inputs_of(case)
+    if isinstance(case, AdaptiveMaxPool):
+        y, argmax = case.expected(x)
+        ours = y, reference.max_pool_grad(x.shape, cotangent, argmax, data_format=case.data_format)
+    else:
+        ours = case.means.of(x), case.means.gradient(cotangent)
+    for expected, theirs in zip(ours, differentiate(pool, [x], cotangent), strict=True):
+        np.testing.assert_allclose(expected, theirs, rtol=1e-12, atol=1e-13)
 
 
 @pytest.mark.parametrize("mode", ["max", "min"])

@@ -47,11 +47,12 @@ def test_argmax_of_every_integer_dtype(backend, x64):
     )
 
 
-def test_float64_is_served_by_way_of_the_scatter(backend, x64):
+def test_float64(backend, x64):
     case = Unpool((2, 7, 6, 3), 3, 2, 1, data_format="NHWC", dtype="float64")
     check(backend.dispatch, case)
     entries = explain(*program(backend.dispatch, [case]))
-    assert {entry.operator for entry in entries} == {"scatter_nd_max"}
+    fused = {"max_unpool", "max_unpool_grad"}
+    assert {entry.operator for entry in entries} == (fused if backend.name == "native" else {"scatter_nd_max"})
 
 
 @only("native")

@@ -8,7 +8,16 @@ import pytest
 import jax_ops
 from tests.support import FLOATS, assert_same, only, reference
 
-from .cases import Norm, Pool, Scatter, ThresholdGrad, check
+from .cases import (
+    AdaptiveAvgPool,
+    AdaptiveMaxPool,
+    AvgPool,
+    Norm,
+    Pool,
+    Scatter,
+    ThresholdGrad,
+    check,
+)
 from .cases.reduction import DATA
 
 pytestmark = only("native")
@@ -88,6 +97,42 @@ def test_pooling_of_whole_rows_planes_and_volumes(backend):
     cases = [Pool((2, 3, *space), size, 1, 0, seed=1) for space, size in windows.items()]
     check(backend.dispatch, *cases)
     check(backend.tiny(), *cases)
+
+
+# For each way of filling the lanes, shapes that take it at every vector width.
+POOLS = {
+    "channels, in parts": [((2, 7, 6, 291), (7, 6)), ((70, 2403), 35, 35, 0, 1, False, "NWC")],
+    "examples": [
+        ((37, 1, 7, 7), 7, None, 0, 1, False, "NCHW"),
+        ((301, 2), 2, None, 0, 1, False, "NCW"),
+        ((35, 3), 2, 1, 0, 1, False, "NCW"),
+        ((19, 701, 2, 3), (3, 2), (2, 1), (1, 0), (2, 1), True),
+    ],
+    "taps": [((2, 1, 1301), 601, 350, 300, 1, False, "NCW"), ((2, 5, 333, 3), (3, 333), 1, (1, 0))],
+    "outputs": [
+        ((1, 9001), 5, stride, 2, dilation, True, "NCW")
+        for stride, dilation in [(1, 1), (2, 1), (3, 2), (7, 1), (1, 300), (200, 1)]
+    ]
+    + [((3, 2501, 3), 3, 2, 1)],
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lanes", POOLS)
+def test_what_a_pools_lanes_hold(backend, lanes, dtype, x64):
+    cases = []
+    for arguments in POOLS[lanes]:
+        options = {"dtype": dtype} | ({"data_format": "NHWC"} if len(arguments) < 7 else {})
+        cases.append(Pool(*arguments, **options, special_rate=0.003))
+        cases.append(AvgPool(*arguments, **options, count_include_pad=False, special_rate=0.0003))
+    check(backend.dispatch, *cases)
+
+
+def test_adaptive_pooling(backend):
+    sizes = [((19, 13, 11), (5, 3)), ((1, 9, 5003), (2, 77)), ((2, 3, 1201), (2, 7))]
+    sizes += [((1, 2, 37), (3, 2503)), ((1, 3, 4099), (None, 4001))]
+    kinds = (AdaptiveAvgPool, AdaptiveMaxPool)
+    check(backend.dispatch, *(kind(*size, "NCHW") for size in sizes for kind in kinds))
 
 
 SCATTER_DTYPES = (*FLOATS, "int8", "uint8", "int16", "uint16", "int32", "uint32", "bool")

@@ -6,6 +6,7 @@ from math import prod
 from hypothesis import strategies as st
 
 from jax_ops.tiling import PROFILES
+from jax_ops.tiling.adaptive import AdaptiveWindow
 from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 from jax_ops.tiling.problems.pooling import PoolProblem
 from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
@@ -98,14 +99,21 @@ def leaves(draw, most):
 @st.composite
 def pooling(draw, most):
     batch, *space, channels = draw(shapes(most, rank=5))
-    backward = draw(st.booleans())
+    backward, means = draw(st.booleans()), draw(st.booleans())
+
+    def along(n):
+        if draw(st.integers(0, 5)) == 5:
+            return AdaptiveWindow(n, draw(lengths(2 * n)))
+        return draw(windows(n, draw(st.sampled_from([8, 2**70])))).trimmed()
+
     return PoolProblem(
         batch=batch,
-        windows=tuple(draw(windows(n, draw(st.sampled_from([8, 2**70])))).trimmed() for n in space),
+        windows=tuple(map(along, space)),
         channels=draw(st.sampled_from([1, channels])),
-        itemsize=draw(_FLOAT_SIZES if backward else _ITEMSIZES),
-        index_itemsize=draw(st.sampled_from([4, 8] if backward else [4, 8, 0])),
+        itemsize=draw(_FLOAT_SIZES if backward or means else _ITEMSIZES),
+        index_itemsize=0 if means else draw(st.sampled_from([4, 8] if backward else [4, 8, 0])),
         backward=backward,
+        divisors=(None,) * 3 * means,
     )
 
 

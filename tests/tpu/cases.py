@@ -140,6 +140,31 @@ def _pools():
                 )
 
 
+def _averages():
+    def both(name, pool, dtype, shape, *attributes, kernel="avg_pool", **options):
+        def forward(x):
+            return pool(x, *attributes, data_format="NDHWC", **options, **PALLAS)
+
+        def backward(grad):
+            return jax.vjp(forward, jax.numpy.zeros(shape, dtype))[1](grad)[0]
+
+        x = Type(shape, dtype)
+        y = Type(jax.eval_shape(forward, x).shape, dtype)
+        yield Case(name, kernel, forward, (x,), copies=3)
+        if kernel == "avg_pool":
+            yield Case(name, "avg_pool_grad", backward, (y,), copies=3)
+
+    avg, adaptive, odd = jax_ops.avg_pool3d, jax_ops.adaptive_avg_pool3d, (3, 9, 11, 21, 130)
+    for dtype in FLOATS:
+        yield from both("ceil_mode", avg, dtype, odd, 4, 2, 1, True)
+        yield from both("dilated", avg, dtype, odd, 3, (2, 2, 30), 1, False, False, dilation=3)
+        yield from both("global", adaptive, dtype, (2, 17, 61, 67, 128), 1)
+        yield from both("adaptive", adaptive, dtype, odd, (4, 13, 5))
+        yield from both(
+            "adaptive", jax_ops.adaptive_max_pool3d, dtype, odd, (4, 13, 5), kernel="pool"
+        )
+
+
 def _scatters():
     def cases(name, dtype, rows, count, width, *, sorts, large=False):
         ref, updates = Type((rows, *width), dtype), Type((count, *width), dtype)
@@ -181,4 +206,4 @@ def _scatters():
     yield from islice(large("full scalar memory", "float32", 300_000_000, 33_000, ()), 1, 2)
 
 
-CASES = (*_thresholds(), *_sums(), *_pools(), *_scatters())
+CASES = (*_thresholds(), *_sums(), *_pools(), *_averages(), *_scatters())

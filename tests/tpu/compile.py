@@ -57,7 +57,7 @@ def data_elements(case):
         return jax.eval_shape(case.function, *case.types).size
     if case.kernel == "sum_squares":
         return max(operand.size for operand in case.types)
-    if case.kernel in ("pool", "pool_grad"):
+    if "pool" in case.kernel:
         result = jax.tree.leaves(jax.eval_shape(case.function, *case.types))[0]
         return min(case.types[0].size, result.size)
     ref, _, updates = case.types[-3:]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import jax_ops
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
-from tests.operators.cases import Pool, check, plans
+from tests.operators.cases import AvgPool, Pool, check, plans
 from tests.support import assert_same, examples, only, reference
 
 pytestmark = only("tpu")
@@ -43,7 +43,10 @@ def cramped_profiles(least):
         yield replace(TPU, bytes_per_core=1, scratch_bytes=scratch << 14, held_vectors=vectors)
 
 
-@pytest.mark.parametrize(("kind", "backward"), [(Pool, True)])
+@pytest.mark.parametrize(
+    ("kind", "backward"),
+    [(Pool, True), (AvgPool, False), pytest.param(AvgPool, True, marks=pytest.mark.slow)],
+)
 def test_drawn_windows_in_pieces_with_an_overlapping_last_strip(backend, kind, backward):
     @examples(2, long=100)
     @given(cramped_calls(kind))
