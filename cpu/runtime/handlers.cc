@@ -125,6 +125,8 @@ EXPORT_KERNEL(sum_squares);
 EXPORT_KERNEL(norm_grad);
 EXPORT_KERNEL(pool);
 EXPORT_KERNEL(pool_grad);
+EXPORT_KERNEL(avg_pool);
+EXPORT_KERNEL(avg_pool_grad);
 EXPORT_KERNEL(unpool);
 EXPORT_KERNEL(unpool_grad);
 EXPORT_KERNEL(scatter);
