@@ -4,6 +4,7 @@ Every operator takes `implementation=`: None for the platform's kernel, with XLA
 serve the call; or "native", "pallas" or "xla", which raise NotImplementedError and never fall back.
 """
 
+from .acceleration import accelerate
 from .explanation import explain
 from .ops.elementwise import relu, threshold, threshold_grad
 from .ops.pooling import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
@@ -24,6 +25,7 @@ from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 __version__ = "0.1.0"
 
 __all__ = [
+    "accelerate",
     "clip_by_global_norm",
     "euclidean_norm",
     "explain",

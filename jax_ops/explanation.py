@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from html import escape
+from itertools import chain
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import jax
 from .core.choice import Choice
 from .core.devices import default_platform, profile_for
 from .core.listing import choices_in
+from .core.notes import explained_device
 from .core.tracing import split_arrays
 from .tiling import PROFILES, Profile
 
@@ -58,9 +60,9 @@ class Explanation(tuple[Choice, ...]):
         printer.text(repr(self))
 
     def _table(self) -> tuple[list[tuple[str, ...]], list[str]]:
-        notes = [entry.reason or (_PER_SHARD if entry.partitioned else None) for entry in self]
-        marks = {note: f"[{n}]" for n, note in enumerate(dict.fromkeys(filter(None, notes)), 1)}
-        rows = [_cells(e, marks[note] if note else "") for e, note in zip(self, notes, strict=True)]
+        notes = list(map(_notes, self))
+        marks = {note: f"[{n}]" for n, note in enumerate(dict.fromkeys(chain(*notes)), 1)}
+        rows = [_cells(e, "".join(marks[n] for n in own)) for e, own in zip(self, notes, strict=True)]
         return [_HEADINGS, *rows], [f"{mark} {note}" for note, mark in marks.items()]
 
 
@@ -68,6 +70,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     """Traces `fn(*args)`, runs nothing, and lists its kernel calls, those of gradients included.
 
     A call in a loop is listed once. One whose result is unused is listed, though it will not run.
+    Under `accelerate`, it also lists each window or scatter that was left to XLA, with the reason.
 
     Give sharded arrays or types to see what runs on a mesh. On Explicit axes and in
     `jax.shard_map`, a plan is that of one shard. On Auto axes the compiler has yet to choose the
@@ -105,8 +108,14 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
         names = ", ".join(map(repr, PROFILES))
         raise ValueError(f"explain: device must be a Profile or one of {names}, got {device!r}")
     arrays, rebuild = split_arrays(args)
-    program = jax.make_jaxpr(lambda *traced: split_arrays(fn(*rebuild(traced)))[0])(*arrays)
+    with explained_device(None if device is None else profile):
+        program = jax.make_jaxpr(lambda *traced: split_arrays(fn(*rebuild(traced)))[0])(*arrays)
     return Explanation(choices_in(program.jaxpr, profile))
+
+
+def _notes(entry: Choice) -> list[str]:
+    notes = [entry.replaces and f"replaces {entry.replaces}", entry.reason]
+    return [note for note in (*notes, entry.partitioned and _PER_SHARD) if note]
 
 
 def _cells(entry: Choice, footnote: str) -> tuple[str, ...]:

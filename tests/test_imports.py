@@ -26,6 +26,7 @@ _ALLOWED = {
     "common": _FOUNDATION,
     "primitives": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives"),
     "ops": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops"),
+    "rewriting": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops", "jax_ops.rewriting"),
     "self_check": (*_JAX, "jaxlib", "jax_ops"),
     "": (*_JAX, "jax_ops", "optax"),
 }
@@ -95,7 +96,7 @@ def test_nothing_lies_loose_beside_the_public_names():
     assert {file.stem for file in _PACKAGE.glob("*.py")} == {
         "__init__",
         "__main__",
-        "explanation",
+        "acceleration", "explanation",
         "optax",
     }
 

@@ -29,6 +29,14 @@ def gather_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
     return gather_or_zero(ref, _signed(indices), numbers, sizes)
 
 
+def gather_nearest_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
+    """The row of ref at each index, which is clamped into range."""
+    first_column = batch_rank + indices.shape[-1]
+    numbers = lax.GatherDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
+    sizes = (1,) * first_column + ref.shape[first_column:]
+    return lax.gather(ref, indices, numbers, sizes, mode="clip")
+
+
 def scatter_rows(
     scatter: Callable[..., Array], ref: Array, indices: Array, updates: Array, batch_rank: int
 ) -> Array:

@@ -25,6 +25,8 @@ class Choice:
     """Which of the back end's compilers takes the kernel, if it has several."""
     partitioned: bool = False
     """Whether the compiler splits the call, and each shard is then planned afresh."""
+    replaces: str | None = None
+    """The JAX primitive that `accelerate` put this call in place of, if it did."""
 
     @property
     def runs_kernel(self) -> bool:

@@ -1,5 +1,6 @@
 """Finds the kernel calls in a traced program, and makes for each the choice that lowering will."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from ..tiling import Profile
 from . import partitioning, sharding
 from .choice import Choice, choose
 from .kernel import Kernel, Types
+from .notes import note_on
 
 
 class _Placement(NamedTuple):
@@ -23,16 +25,30 @@ class _Placement(NamedTuple):
 
 def choices_in(program: Jaxpr, device: Profile | str) -> Iterator[Choice]:
     """`device` is a profile, or the reason why the device has none."""
+    if (mesh := jax.sharding.get_abstract_mesh()).manual_axes:
+        return _choices(program, device, _in_shard_map(mesh))
     return _choices(program, device, _Placement(any(mesh.size > 1 for mesh in _meshes(program))))
 
 
 def _choices(jaxpr: Jaxpr, device: Profile | str, placement: _Placement) -> Iterator[Choice]:
     for equation in jaxpr.eqns:
-        if isinstance(kernel := equation.params.get("kernel"), Kernel):
-            types: Any = [variable.aval for variable in equation.invars]
-            yield from _choices_of_call(kernel, types, device, placement)
-        for inner in jaxprs_in_params(equation.params):
-            yield from _choices(inner, device, _placement_inside(equation, placement))
+        choices, note = _choices_of_equation(equation, device, placement), note_on(equation)
+        if not note:
+            yield from choices
+        elif note.kind == "replaces":
+            yield from (replace(choice, replaces=note.text) for choice in choices)
+        elif re.search("window|scatter", equation.primitive.name):  # A derivative has other steps.
+            yield Choice(equation.primitive.name, "xla", note.text, None)
+
+
+def _choices_of_equation(
+    equation: JaxprEqn, device: Profile | str, placement: _Placement
+) -> Iterator[Choice]:
+    if isinstance(kernel := equation.params.get("kernel"), Kernel):
+        types: Any = [variable.aval for variable in equation.invars]
+        yield from _choices_of_call(kernel, types, device, placement)
+    for inner in jaxprs_in_params(equation.params):
+        yield from _choices(inner, device, _placement_inside(equation, placement))
 
 
 def _choices_of_call(
@@ -67,7 +83,10 @@ def _trace(function: Callable[..., Any], types: Types, mesh: AbstractMesh) -> Ja
 def _placement_inside(equation: JaxprEqn, outside: _Placement) -> _Placement:
     if equation.primitive.name != "shard_map":
         return outside
-    mesh = sharding.mesh_of(variable.aval for variable in equation.params["jaxpr"].invars)
+    return _in_shard_map(sharding.mesh_of(v.aval for v in equation.params["jaxpr"].invars))
+
+
+def _in_shard_map(mesh: AbstractMesh) -> _Placement:
     return _Placement(any(mesh.shape[axis] > 1 for axis in mesh.auto_axes), in_shard_map=True)
 
 

@@ -1,0 +1,1 @@
+"""Rewrites a traced program, so that its windows, scatters and gathers run on our kernels."""

@@ -1,0 +1,69 @@
+"""Holds a wrapped function to the unwrapped one, which runs none of our code."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_ops import accelerate, explain
+from tests.support import whole_numbers
+from tests.transformations.harness import floats_of, of_floats
+
+NODES, EDGES, WIDTH = 40, 1024, 32
+"""The smallest graph whose steps are replaced."""
+IMAGES = (2, 32, 32, 16)
+
+
+def pool(x):
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+
+def convolve(nodes, senders, receivers):
+    return jax.ops.segment_sum(nodes[senders], receivers, len(nodes))
+
+
+def graph(seed=0):
+    senders, receivers = np.random.default_rng(seed).integers(NODES, size=(2, EDGES), dtype="i4")
+    return jnp.array(whole_numbers((NODES, WIDTH), seed=seed)), senders, receivers
+
+
+def with_vjp(function):
+    """Also pulls back a cotangent of small whole numbers, so that most sums are exact."""
+
+    def both(*arrays):
+        result, pull_back = jax.vjp(of_floats(function, arrays), floats_of(arrays))
+        if not floats_of(result):
+            return result
+        return result, pull_back(jnp.array(whole_numbers(result.shape, result.dtype, seed=9)))
+
+    return both
+
+
+def assert_equal(actual, wanted, tolerance=1e-5):
+    """In type, and in value to within a share of the largest. NaN and inf must be in place."""
+    assert jax.tree.structure(actual) == jax.tree.structure(wanted)
+    for got, want in zip(jax.tree.leaves(actual), jax.tree.leaves(wanted), strict=True):
+        assert jax.typeof(got) == jax.typeof(want)
+        share = tolerance if floats_of(want) else 0
+        got, want = np.float64(got), np.float64(want)
+        largest = np.max(np.abs(want), where=np.isfinite(want), initial=0)
+        np.testing.assert_allclose(got, want, rtol=0, atol=share * largest)
+
+
+def replaced(function, *arrays, **options):
+    """The JAX primitives that kernels run in place of."""
+    entries = explain(function, *arrays, **options)
+    return {entry.replaces for entry in entries if entry.replaces and not entry.reason}
+
+
+def left(function, *arrays, **options):
+    """The reason why each of the others stays."""
+    entries = explain(function, *arrays, **options)
+    return {entry.operator: entry.reason for entry in entries if not entry.replaces}
+
+
+def check(function, *arrays, outside=with_vjp):
+    """Returns the primitives that were replaced."""
+    fast = outside(accelerate(function))
+    assert_equal(jax.jit(fast)(*arrays), jax.jit(outside(function))(*arrays))
+    return replaced(fast, *arrays)
