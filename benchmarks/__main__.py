@@ -19,12 +19,13 @@ from .contenders import DEFAULT, ON_XLA
 from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
 from .rules import RULES, Rule
+from .suites.accelerated import ACCELERATED
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
-CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS]
-GPU_SECTIONS = [gpu_targets(), EAGER, FUSION, MODELS]
+CPU_SECTIONS = [CPU_TARGETS, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS, ACCELERATED]
+GPU_SECTIONS = [gpu_targets(), EAGER, FUSION, MODELS, ACCELERATED]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -27,6 +27,8 @@ class Contest:
     traffic: int | None = None
     """The bytes that must move; by default those of the operands and results. 0 shows no GB/s."""
     jit: bool = True
+    has_implementations: bool = True
+    """False if `ours` ignores `implementation=`, so that only the default is timed."""
     in_place: bool = False
     """Whether the first operand is donated, and the result takes its place in the next call."""
 

@@ -38,8 +38,9 @@ def contenders(
     contest: Contest, ours: Implementations = DEFAULT, peers: Collection[str] = ()
 ) -> list[Contender]:
     """One for each of our implementations, then the peers that can do this computation here."""
+    names = [name for name in ours if contest.has_implementations or name == OURS]
     forms: list[tuple[str, Function]] = [
-        *((name, partial(contest.ours, implementation=ours[name])) for name in ours),
+        *((name, partial(contest.ours, implementation=ours[name])) for name in names),
         *((JAX, form) for form in contest.jax if JAX in peers),
     ]
     field = [_on_jax(name, form, contest) for name, form in forms]
