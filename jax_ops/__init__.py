@@ -4,6 +4,12 @@ Every operator takes `implementation=`: None for the platform's kernel, with XLA
 serve the call; or "native", "pallas" or "xla", which raise NotImplementedError and never fall back.
 """
 
+import os as _os
+
+if not _os.path.isdir(_os.path.join(__path__[0], "tiling")):
+    # A checkout with no symbolic links, where tiling/ and pallas/ lie only beside this folder.
+    __path__.append(_os.path.dirname(__path__[0]))
+
 from .acceleration import accelerate
 from .explanation import explain
 from .ops.adaptive_pooling import (
@@ -27,7 +33,9 @@ from .ops.pooling_1d_2d import (
 )
 from .ops.reduction import euclidean_norm, l2_loss
 from .ops.scatter import scatter_nd_add, scatter_nd_max, scatter_nd_min
-from .ops.segments import segment_max, segment_min
+from .ops.segment_argmax import segment_argmax, segment_argmin
+from .ops.segment_softmax import segment_softmax
+from .ops.segments import segment_max, segment_mean, segment_min, segment_sum
 from .ops.trees import clip_by_global_norm, global_norm, tree_l2_loss
 from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 
@@ -65,8 +73,13 @@ __all__ = [
     "scatter_nd_add",
     "scatter_nd_max",
     "scatter_nd_min",
+    "segment_argmax",
+    "segment_argmin",
     "segment_max",
+    "segment_mean",
     "segment_min",
+    "segment_softmax",
+    "segment_sum",
     "threshold",
     "threshold_grad",
     "tree_l2_loss",

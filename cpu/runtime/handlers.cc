@@ -22,9 +22,13 @@ DType dtype_of(ffi::DataType type) {
     case ffi::S16: return kDType<int16_t>;
     case ffi::S32: return kDType<int32_t>;
     case ffi::S64: return kDType<int64_t>;
+    case ffi::F8E4M3FN: return kDType<Float8E4M3>;
+    case ffi::F8E5M2: return kDType<Float8E5M2>;
+    case ffi::C64: return kComplex64;
     case ffi::F16: return kDType<Float16>;
     case ffi::BF16: return kDType<BFloat16>;
     case ffi::F32: return kDType<float>;
+    case ffi::F64: return kDType<double>;
     default: throw std::invalid_argument("a buffer has a dtype that no kernel takes");
       // clang-format on
   }
@@ -128,3 +132,7 @@ EXPORT_KERNEL(gather_rows);
 EXPORT_KERNEL(count_ties);
 EXPORT_KERNEL(share_ties);
 EXPORT_KERNEL(gather_ties);
+EXPORT_KERNEL(scatter_arg);
+EXPORT_KERNEL(sort_edges);
+EXPORT_KERNEL(propagate);
+EXPORT_KERNEL(edge_dot);

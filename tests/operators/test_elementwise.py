@@ -1,10 +1,12 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_ops import relu, threshold, threshold_grad
-from tests.support import FLOATS, assert_identical, assert_same, only
+from jax_ops import explain, relu, threshold, threshold_grad
+from tests.support import FLOATS, INTEGERS, assert_identical, assert_same, only
 
 from .cases import Threshold, ThresholdGrad, check
 
@@ -56,6 +58,15 @@ def test_the_sign_of_a_zero_value_is_not_lost_in_a_cache(backend):
     assert signs == [False, True, False]
 
 
+@only("native")
+@pytest.mark.parametrize("shape", [(70_001,), (300, 257)])
+def test_a_result_that_is_stored_past_the_cache(backend, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    grad, masked = x[..., :1] + 9, partial(threshold_grad, implementation=backend.tiny())
+    assert explain(masked, grad, x)[0].plan.past_cache
+    assert_same(masked(grad, x), np.where(x <= 1, 0, grad), "float32")
+
+
 def test_integers_are_compared_exactly(backend):
     # float32 holds neither 2**24 + 1 nor 2**31 - 1.
     x = np.int32([2**24, 2**24 + 1, 2**24 + 2, 2**31 - 2, 2**31 - 1, -(2**31)])
@@ -73,9 +84,15 @@ def test_int64_is_compared_exactly(backend, x64):
     assert_same(y, np.int64([2**62 + 1, 2**62 + 1, 2**60 + 2]))
 
 
+def test_unsigned_integers_are_compared_as_such(backend):
+    x = np.uint32([0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1])
+    y = threshold(x, 2**31, 2**32 - 2, implementation=backend.dispatch)
+    assert_same(y, [2**32 - 2] * 3 + [2**31 + 1, 2**32 - 1], "uint32")
+
+
 @pytest.mark.quick
 def test_every_dtype(backend):
-    dtypes = [dtype for dtype in (*FLOATS, "int8", "uint8", "int32") if backend.serves(dtype)]
+    dtypes = [dtype for dtype in (*FLOATS, *INTEGERS) if backend.serves(dtype)]
     check(
         backend.dispatch,
         Threshold((3, 67)),
@@ -84,7 +101,7 @@ def test_every_dtype(backend):
 
 
 def test_the_64_bit_dtypes(backend, x64):
-    dtypes = [dtype for dtype in ("float64", "int64", "float32") if backend.serves(dtype)]
+    dtypes = [dtype for dtype in ("float64", "int64", "uint64", "float32") if backend.serves(dtype)]
     check(backend.dispatch, *(Threshold((131,), dtype, 0.1) for dtype in dtypes))
 
 
