@@ -12,6 +12,10 @@ from ..tiling.problems.scatter import ScatterPlan
 from . import edges, elementwise, library, pooling, reduction, scatter, unpooling
 
 
+def _absent(plan: Plan, arrays: Sequence[Any]) -> str | None:
+    return library.absence()
+
+
 def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     if any(array.dtype == np.float64 for array in arrays):
         return "the native kernels have no float64"
@@ -28,13 +32,6 @@ def _too_wide_to_rank(plan: ScatterPlan, arrays: Sequence[Any]) -> str | None:
     if plan.problem.itemsize > 4:
         return "a 64-bit value leaves no room for its position in the native kernel's ranks"
     return _beyond_int32(plan, arrays)
-
-
-def _unsupported_pool(plan: Plan, arrays: Sequence[Any]) -> str | None:
-    if arrays[0].dtype in (np.int64, np.uint64):
-        return f"the native pooling kernel has no {arrays[0].dtype}"
-    return _unsupported(plan, arrays)
-
 
 
 def _common_dtypes_and(*others: str) -> Callable[[Plan, Sequence[Any]], str | None]:
@@ -55,10 +52,12 @@ BACKEND = Backend(
         "threshold": Entry(elementwise.threshold, _common_dtypes_and()),
         "sum_squares": Entry(reduction.sum_squares, _SUMMABLE),
         "norm_grad": Entry(reduction.norm_grad, _common_dtypes_and()),
-        "pool": Entry(pooling.pool, _unsupported_pool),
-        "pool_grad": Entry(pooling.pool_grad, _unsupported),
-        "unpool": Entry(unpooling.unpool, _unsupported),
-        "unpool_grad": Entry(unpooling.unpool_grad, _unsupported),
+        "pool": Entry(pooling.pool, _absent),
+        "pool_grad": Entry(pooling.pool_grad, _absent),
+        "avg_pool": Entry(pooling.avg_pool, _absent),
+        "avg_pool_grad": Entry(pooling.avg_pool_grad, _absent),
+        "unpool": Entry(unpooling.unpool, _absent),
+        "unpool_grad": Entry(unpooling.unpool_grad, _absent),
         "scatter": Entry(scatter.scatter, _unsupported),
         "gather_rows": Entry(scatter.gather_rows, _unsupported),
         "count_ties": Entry(scatter.count_ties, _unsupported),

@@ -1,5 +1,6 @@
 """Calls of the operators, as data. Each makes its inputs, and checks its values and gradients."""
 
+from .averages import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool
 from .base import check, plans
 from .elementwise import Relu, Threshold, ThresholdGrad
 from .pooling import Pool, PoolGrad, Unpool
@@ -8,6 +9,9 @@ from .scatter import Scatter
 from .segments import Segment, SegmentArg, Softmax
 
 __all__ = [
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "AvgPool",
     "Clip",
     "L2Loss",
     "Norm",
