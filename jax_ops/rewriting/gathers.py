@@ -8,7 +8,6 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 from jax.lax import GatherScatterMode
 
-from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions
 from ..primitives.clamped_gather import GatherClamped
 from .rows import Rows, mapped, rows_of_gather
@@ -46,7 +45,7 @@ def _gather(attributes: tuple[Gather, tuple[int, ...]], operand: Array, indices:
     (layout, _, fill_value), shape = attributes
     kernel = GatherClamped(DispatchOptions(), len(layout.entries))
     gather = mapped(
-        lambda *operands: apply(kernel, *operands)[0],
+        lambda *operands: kernel.bind(*operands)[0],
         [True] * len(layout.batch),
         layout.has_own_indices,
     )

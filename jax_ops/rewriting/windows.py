@@ -1,10 +1,11 @@
-"""The rules for `lax.reduce_window`, and for the gradient of its maximum or minimum."""
+"""The rules for `lax.reduce_window`, and for the derivatives of its maximum or minimum."""
 
 from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
@@ -83,17 +84,25 @@ def _max_gradient(pool: _Pool, grad: Array, x: Array) -> Array:
     return sums.reshape(x.shape)
 
 
+def _max_tangent(pool: _Pool, tangent: Array, x: Array) -> Array:
+    return jax.jvp(partial(_max, pool), [lax.stop_gradient(x)], [tangent])[1]
+
+
 def _min_gradient(pool: _Pool, grad: Array, x: Array) -> Array:
     return _max_gradient(pool, grad, -x)
+
+
+def _min_tangent(pool: _Pool, tangent: Array, x: Array) -> Array:
+    return _max_tangent(pool, tangent, -x)
 
 
 def _window(function: Callable[..., Array], equation: JaxprEqn, _: Producers) -> Replacement:
     return Replacement(function, _pool_of(equation), equation.invars)
 
 
-def _gradient(equation: JaxprEqn, producers: Producers) -> Replacement:
-    function = {"ge": _max_gradient, "le": _min_gradient}[equation.params["select_prim"].name]
-    return _window(function, equation, producers)
+def _derivative(equation: JaxprEqn, _: Producers, **functions: Callable[..., Array]) -> Replacement:
+    """`functions` has one for each comparison that may select the winner."""
+    return _window(functions[equation.params["select_prim"].name], equation, _)
 
 
 def _other_window(equation: JaxprEqn, _: Producers) -> Replacement:
@@ -104,6 +113,7 @@ RULES: dict[str, Rule] = {
     "reduce_window_max": partial(_window, _max),
     "reduce_window_min": partial(_window, _min),
     "reduce_window_sum": partial(_window, _sum),
-    "select_and_scatter_add": _gradient,
+    "select_and_scatter_add": partial(_derivative, ge=_max_gradient, le=_min_gradient),
+    "select_and_gather_add": partial(_derivative, ge=_max_tangent, le=_min_tangent),
     "reduce_window": _other_window,
 }

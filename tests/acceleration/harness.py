@@ -34,19 +34,21 @@ def with_vjp(function):
         result, pull_back = jax.vjp(of_floats(function, arrays), floats_of(arrays))
         if not floats_of(result):
             return result
-        return result, pull_back(jnp.array(whole_numbers(result.shape, result.dtype, seed=9)))
+        # The barrier spares XLA a long while of constant folding.
+        cotangent = lax.optimization_barrier(whole_numbers(result.shape, result.dtype, seed=9))
+        return result, pull_back(cotangent)
 
     return both
 
 
-def assert_equal(actual, wanted, tolerance=1e-5):
-    """In type, and in value to within a share of the largest. NaN and inf must be in place."""
+def assert_equal(actual, wanted, unit=0):
+    """In type, and in value to within 1e-5 of the largest, or of the `unit` of terms that cancel."""
     assert jax.tree.structure(actual) == jax.tree.structure(wanted)
     for got, want in zip(jax.tree.leaves(actual), jax.tree.leaves(wanted), strict=True):
         assert jax.typeof(got) == jax.typeof(want)
-        share = tolerance if floats_of(want) else 0
+        share = 1e-5 if floats_of(want) else 0
         got, want = np.float64(got), np.float64(want)
-        largest = np.max(np.abs(want), where=np.isfinite(want), initial=0)
+        largest = np.max(np.abs(want), where=np.isfinite(want), initial=unit)
         np.testing.assert_allclose(got, want, rtol=0, atol=share * largest)
 
 

@@ -47,7 +47,7 @@ def test_flax_nnx_keeps_its_running_statistics_and_random_state():
         model = nnx.Sequential(*layers, nnx.Dropout(0.5, rngs=rngs))
         step = nnx.jit(nnx.value_and_grad(loss))
         losses = [step(model, X + 1)[0] for _ in range(2)]
-        return losses, nnx.state(model, (nnx.BatchStat, nnx.RngCount)).flat_state().leaves, model
+        return losses, jax.tree.leaves(nnx.state(model, (nnx.BatchStat, nnx.RngCount))), model
 
     *results, model = trained(accelerate(loss))
     assert_equal(results, [*trained(loss)[:2]])

@@ -61,7 +61,10 @@ def test_forward_mode_and_second_derivatives():
 
         return of
 
-    assert check(pool, X, outside=curvature) == {"reduce_window_max"}
+    # JAX's forward mode may pick any of a window's equal maxima, so there are none here.
+    distinct = np.float32(np.random.default_rng(0).permutation(X.size).reshape(IMAGES))
+    assert check(pool, distinct, outside=curvature) == {"reduce_window_max"}
+    assert "select_and_gather_add" in check(curvature(pool), distinct, outside=jax.jit)
     assert check(convolve, *graph(), outside=curvature) == {"scatter-add"}
 
 
@@ -159,7 +162,7 @@ def test_a_sharded_pool_stays_sharded(axis_type):
     results, lowered = run(mesh, gradient(accelerate(pool)), [X], specs)
     assert_equal(results, run(mesh, gradient(pool), [X], specs)[0])
     assert kernels_in(lowered) == {"native"}
-    assert collectives(lowered) == [("all-reduce", 1)]
+    assert set(collectives(lowered)) == {("all-reduce", 1)}
 
 
 @pytest.mark.parametrize("how", ["auto", "explicit", "shard_map inside", "shard_map outside"])

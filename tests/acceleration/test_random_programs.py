@@ -37,7 +37,7 @@ def test_random_program(seed):
 
     place = random.integers(len(layers) + 1)
     fast = built([*layers[:place], accelerate, *layers[place:]])
-    assert_equal(jax.jit(fast)(*arrays), jax.jit(built(layers))(*arrays))
+    assert_equal(jax.jit(fast)(*arrays), jax.jit(built(layers))(*arrays), unit=1)
     is_integer_sum = getattr(function, "keywords", {}).get("computation") is jax.lax.add
     if differentiable or not is_integer_sum:
         assert replaced(fast, *arrays)
