@@ -10,6 +10,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "tiling")):
     # A checkout with no symbolic links, where tiling/ and pallas/ lie only beside this folder.
     __path__.append(_os.path.dirname(__path__[0]))
 
+from .acceleration import accelerate
 from .explanation import explain
 from .ops.adaptive_pooling import (
     adaptive_avg_pool1d,
@@ -41,6 +42,7 @@ from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 __version__ = "0.1.0"
 
 __all__ = [
+    "accelerate",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
