@@ -15,7 +15,7 @@ from .ops.pooling_1d_2d import (
     max_pool2d_grad_with_argmax,
     max_pool2d_with_argmax,
 )
-from .ops.reduction import euclidean_norm, l2_loss
+from .ops.reduction import euclidean_norm, l2_loss, normalize
 from .ops.scatter import scatter_nd_add, scatter_nd_max, scatter_nd_min
 from .ops.segments import segment_max, segment_min
 from .ops.trees import clip_by_global_norm, global_norm, tree_l2_loss
@@ -41,6 +41,7 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "normalize",
     "relu",
     "scatter_nd_add",
     "scatter_nd_max",

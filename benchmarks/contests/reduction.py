@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 import jax_ops
 
@@ -42,6 +42,21 @@ def norm(shape: Shape, axis: int | Shape | None, dtype: str = "float32") -> Cont
     )
 
 
+def normalize(shape: Shape, axis: int = -1, dtype: str = "float32") -> Contest:
+    def divided(x: Array) -> Array:
+        return x / jnp.maximum(jnp.linalg.norm(x, axis=axis, keepdims=True), 1e-12)
+
+    def multiplied(x: Array) -> Array:
+        return x * lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis, keepdims=True), 1e-24))
+
+    return Contest(
+        operands=(normal(shape, dtype),),
+        ours=partial(jax_ops.normalize, axis=axis, eps=1e-12),
+        jax=[*_widened_and_not(divided, dtype), *_widened_and_not(multiplied, dtype)],
+        torch=[lambda x: torch.nn.functional.normalize(x, dim=axis)],
+    )
+
+
 def global_norm(leaves: int, elements: int) -> Contest:
     """The leaves' sizes are spread evenly over four powers of ten. The peer is Optax."""
     weights = np.random.default_rng(0).permutation(np.logspace(0, 4, leaves))
@@ -61,6 +76,6 @@ def global_norm(leaves: int, elements: int) -> Contest:
 
 def _widened_and_not(form: Function, dtype: str) -> list[Function]:
     def widened(x: Array) -> Array:
-        return form(x.astype(jnp.float32)).astype(dtype)
+        return form(x.astype(dtype if dtype == "float64" else "float32")).astype(dtype)
 
     return [widened, form] if dtype in ("float16", "bfloat16") else [widened]

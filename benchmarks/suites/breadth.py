@@ -11,7 +11,7 @@ from ..contests.models import convolve_in_3d, mri_step, point_cloud_step
 from ..contests.pooling import Pool
 from ..contests.reduction import l2_loss, norm
 from ..contests.scatter import scatter, scatter_in_place
-from .targets import LAYOUTS, norm_case, pool_with_vjp, scatter_case
+from .targets import LAYOUTS, norm_case, normalize_cases, pool_with_vjp, scatter_case
 
 _LEVEL = times(0.9)
 _ODD = 2**23 + 9
@@ -37,6 +37,14 @@ def _other_dtypes() -> Iterator[Case]:
 def _short_and_odd_rows() -> Iterator[Case]:
     for width in (2, 7, 16):
         yield norm_case((2**23 // width, width), 1, "float32", _LEVEL)
+    for shape, axis in [((500_000, 3, 3), 1), ((500_000, 3, 3), (0, 2))]:
+        yield norm_case(shape, axis, "float32", _LEVEL)
+    for grad, shape in [((2**20, 2, 1), (2**20, 1, 2)), ((500_000, 1, 3), (500_000, 3, 3))]:
+        name = f"threshold_grad float32 {grad} with {shape}"
+        yield Case(name, partial(threshold_grad, shape, grad_shape=grad), _LEVEL)
+    yield from normalize_cases((2**21 + 1, 2), _LEVEL)
+    yield from normalize_cases((100_003, 67), _LEVEL, dtype="bfloat16")
+    yield from normalize_cases((16, 255, 41, 41), _LEVEL, axis=1)
     for width in (3, 24):
         shape = (2**23 // width, width)
         yield norm_case(shape, 0, "float32", _LEVEL)

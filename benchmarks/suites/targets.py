@@ -9,7 +9,7 @@ from ..case import JAX, TORCH, Case, Contest, Section, Target, times, times_jax
 from ..contests.derived import with_vjp
 from ..contests.elementwise import threshold_grad
 from ..contests.pooling import Pool
-from ..contests.reduction import global_norm, l2_loss, norm
+from ..contests.reduction import global_norm, l2_loss, norm, normalize
 from ..contests.scatter import scatter, segment_max
 
 BF16 = "bfloat16"
@@ -40,6 +40,14 @@ def norm_case(
     shape: tuple[int, ...], axis: int | tuple[int, ...], dtype: str, target: Target
 ) -> Case:
     return Case(f"norm {dtype} {shape} axis {axis}", partial(norm, shape, axis, dtype), target)
+
+
+def normalize_cases(
+    shape: tuple[int, ...], target: Target, axis: int = -1, dtype: str = "float32"
+) -> Iterator[Case]:
+    name, contest = f"{dtype} {shape} axis {axis}", partial(normalize, shape, axis, dtype)
+    yield Case(f"normalize {name}", contest, target)
+    yield Case(f"normalize value and VJP, {name}", lambda: with_vjp(contest()), target)
 
 
 def scatter_case(count: int, width: int, rows: int, dtype: str, target: Target) -> Case:
@@ -75,6 +83,8 @@ CPU_TARGETS = Section(
         norm_case((8192, 4096), 0, BF16, times(2)),
         norm_case((128, 256, 32, 32), (0, 2, 3), "float32", times(0.95)),
         norm_case((2**23, 3), 1, "float32", times(4)),
+        *normalize_cases((32768, 768), times(2)),
+        *normalize_cases((2**22, 3), times(4)),
         *_pooling(
             {"NCDHW": (times(4), times(3), times(4)), "NDHWC": (times(1.2), times(3), times(2))}
         ),
@@ -117,6 +127,8 @@ def gpu_targets(shrink: int = 1) -> Section:
             (max(2, 512 // shrink), max(2, 256 // shrink), 32, 32), (0, 2, 3), "float32", _STREAMING
         ),
         norm_case((2**25 // shrink, 3), 1, "float32", _STREAMING),
+        *normalize_cases((2**17 // shrink, 768), _STREAMING),
+        *normalize_cases((2**25 // shrink, 3), _STREAMING),
         *_pooling(dict.fromkeys(LAYOUTS, _GPU_POOLING), **volumes),
         scatter_case(count, 64, rows, "float32", times(1)),
         scatter_case(count, 64, 1000, "float32", times(1)),

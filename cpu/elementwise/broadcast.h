@@ -1,9 +1,10 @@
-// The loop of an elementwise kernel, for two operands that broadcast against each other.
+// The loop of an elementwise kernel, for operands that broadcast against each other.
 #pragma once
 
 #include "runtime/call.h"
-#include "runtime/tiling.h"
-#include "simd/vectors.h"
+#include "runtime/cells.h"
+#include "runtime/memory.h"
+#include "simd/gather.h"
 
 namespace jax_ops {
 
@@ -16,102 +17,123 @@ inline Sizes broadcast_strides(const Array& operand, const Sizes& shape, const S
   return shape.strides();
 }
 
-// The last two axes of a tile, in one array.
-template <class T>
-struct Rows {
-  T* first;
-  int64_t pitch = 0;
-  bool repeats = false;  // Whether one element stands for a whole row.
+// Takes a tile of the result a run at a time. A run is a row, or many cells if rows are short.
+class Broadcast {
+  template <class T>
+  struct Run {
+    const T* first;
+    bool repeats;  // Whether one element stands for them all.
+  };
 
-  static Rows at(T* first, const Sizes& strides) {
-    return {first, strides[strides.rank() - 2], !strides[strides.rank() - 1]};
-  }
-
-  T* operator[](int64_t row) const { return first + row * pitch; }
-};
-
-namespace broadcast {
-
-constexpr int kJoinedLength = 1024;
-
-// Copies short rows end to end into a buffer that fits the L1 cache, unless they are contiguous
-// already.
-template <class T>
-class Joined {
  public:
-  Joined(Rows<const T> rows, int64_t length) : rows_(rows), length_(length) {}
+  template <class T>
+  class Reader;
 
-  // Returns `count` rows as one. The first call must have `first_row` 0 and the largest `count`,
-  // because a broadcast row is copied only then, and later calls reuse the buffer.
-  Rows<const T> of(int64_t first_row, int64_t count) {
-    const Rows<const T> rows = rows_;
-    const int64_t length = length_;
-    if (!rows.repeats && rows.pitch == length) return {rows[first_row]};
-    if (first_row && !rows.pitch) return {buffer_};
-    for (int64_t row = 0; row < count; ++row) {
-      const T* from = rows[first_row + row];
-      T* to = buffer_ + row * length;
-      if (rows.repeats) {
-        auto value = splat<Vec<T, kStep>>(*from);
-        for (int64_t i = 0; i < length; i += kStep) store<kStep>(to + i, value);
-      } else {
-        std::copy_n(from, length, to);
+  // How an operand with these strides is read. One serves all the workers of a call.
+  template <class T>
+  class Layout {
+   public:
+    Layout(const Broadcast& loop, const Sizes& strides) : strides(strides) {
+      int64_t step = strides[strides.rank() - 1];
+      if (!loop.joins()) {
+        repeats_ = !step;
+        return;
       }
+      std::vector<int32_t> offsets = loop.cells_.offsets(strides);
+      repeats_ = !offsets.back();
+      gathers_ = !repeats_ && size_t(offsets.back()) + 1 != offsets.size();
+      if (gathers_) gather_ = Gather<T>(std::move(offsets));
     }
-    return {buffer_};
+
+    // Reads a tile that starts at `first`, in a buffer that goes on to `end`.
+    Reader<T> from(const T* first, const T* end) const { return {*this, first, end}; }
+
+    Reader<T> from(const Array& array, const Box& box) const {
+      return from(array.as<T>() + box.origin.dot(strides), array.as<T>() + array.size);
+    }
+
+    const Sizes strides;
+
+   private:
+    friend class Reader<T>;
+    bool repeats_, gathers_ = false;
+    Gather<T> gather_;
+  };
+
+  template <class T>
+  class Reader {
+   public:
+    Reader(const Layout<T>& layout, const T* first, const T* end)
+        : layout(layout), first_(first), end_(end) {}
+
+    Run<T> run(int64_t at, int64_t length) {
+      if (!layout.gathers_) return {first_ + at, layout.repeats_};
+      // An operand that is broadcast along the runs is gathered only once.
+      if (at != held_at_ || length > held_) {
+        layout.gather_.copy(first_ + at, end_, length, buffer_);
+        held_at_ = at, held_ = length;
+      }
+      return {buffer_, false};
+    }
+
+    const Layout<T>& layout;
+
+   private:
+    const T *first_, *end_;
+    int64_t held_at_ = 0, held_ = 0;
+    alignas(kVectorBytes) T buffer_[Cells::kLongestRun + kLanes<T>];
+  };
+
+  Broadcast(const Tiling& tiling, int64_t itemsize)
+      : strides(tiling.shape.strides()),
+        cells_(tiling, is_short(tiling.shape[tiling.rank() - 1], itemsize) ? kLargestCell : 0) {}
+
+  // Calls op(Count<n>{}, where n results go, n elements of each operand...) all over the box.
+  template <class Op, class T, class... Ts>
+  void map(const Box& box, Op op, T* result, Reader<Ts>... operands) const {
+    const int last = strides.rank() - 1, axis = joins() ? cells_.axis : last - 1;
+    const int64_t step = joins() ? cells_.per_run : 1, count = box.extent[axis];
+    result += box.origin.dot(strides);
+    auto along_axis = [&](int64_t result_at, auto... at) {
+      for (int64_t i = 0; i < count; i += step) {
+        int64_t length = joins() ? std::min(step, count - i) * cells_.size : box.extent[last];
+        map_run(op, length, result + result_at + i * strides[axis],
+                operands.run(at + i * operands.layout.strides[axis], length)...);
+      }
+    };
+    walk(box.extent, axis, along_axis, strides, operands.layout.strides...);
   }
+
+  // Whether every run of the result starts on a cache line.
+  bool starts_runs_on_lines(const Array& result, const Tiling& tiling) const {
+    int axis = cells_.axis;
+    int64_t steps = joins() ? cells_.per_run * cells_.size : 0;
+    if (tiling.grid[axis] > 1) steps |= tiling.tile[axis] * cells_.size;
+    for (int outer = 0; outer < axis; ++outer) steps |= strides[outer];
+    return (reinterpret_cast<uintptr_t>(result.data) | steps * itemsize(result.dtype)) %
+               kCacheLine ==
+           0;
+  }
+
+  const Sizes strides;  // Of the result.
 
  private:
-  // The elements in one store, which may overhang its row. Stores are at most 32 bytes, because
-  // wider ones would more often straddle two cache lines.
-  static constexpr int kStep = std::min(kVectorBytes, 32) / sizeof(T);
+  static constexpr int64_t kLargestCell = 256;
 
-  Rows<const T> rows_;
-  int64_t length_;
-  alignas(kVectorBytes) T buffer_[kJoinedLength + kStep];
-};
+  static bool is_short(int64_t row, int64_t itemsize) {
+    return row < std::max<int64_t>(32, kVectorBytes / itemsize);
+  }
 
-template <bool kRepeats, int n, class T>
-JAX_OPS_INLINE inline Vec<T, n> read(const T* row, int64_t column) {
-  return kRepeats ? splat<Vec<T, n>>(*row) : load<n>(row + column);
-}
+  bool joins() const { return cells_.size > 1; }
 
-template <bool kARepeats, bool kBRepeats, class A, class T, class Op>
-[[gnu::noinline]] void row_by_row(Rows<const A> a, Rows<const T> b, Rows<T> out, int64_t rows,
-                                  int64_t length, const Op op) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const A* a_row = a[row];
-    const T* b_row = b[row];
-    T* out_row = out[row];
-    for_vectors<kLanes<A>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
-      op(n, read<kARepeats, n>(a_row, i), read<kBRepeats, n>(b_row, i), out_row + i);
+  template <class Op, class T, class... Ts>
+  [[gnu::noinline]] static void map_run(const Op op, int64_t length, T* to, const Run<Ts>... runs) {
+    for_vectors<std::min({kLanes<Ts>...})>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+      op(n, to + i, (runs.repeats ? splat<Vec<Ts, n>>(*runs.first) : load<n>(runs.first + i))...);
     });
   }
-}
 
-}  // namespace broadcast
-
-// Calls op(Count<n>{}, n elements of a, n of b, where their results go) all over `out`.
-// A is at least as wide as T, and if both operands repeat, the rows have one element.
-template <class A, class T, class Op>
-void map_rows(Rows<const A> a, Rows<const T> b, Rows<T> out, int64_t rows, int64_t length, Op op) {
-  using namespace broadcast;
-  constexpr int N = kLanes<A>, kManyRows = 16;
-  // A ragged row has more partial vectors in its tail than whole ones, so joining rows is faster.
-  bool ragged = std::popcount<uint64_t>(length % N) > length / N;
-  if (!ragged || rows < kManyRows || out.pitch != length) {
-    if (a.repeats) return row_by_row<true, false>(a, b, out, rows, length, op);
-    if (b.repeats) return row_by_row<false, true>(a, b, out, rows, length, op);
-    return row_by_row<false, false>(a, b, out, rows, length, op);
-  }
-  Joined<A> joined_a(a, length);
-  Joined<T> joined_b(b, length);
-  int64_t step = std::bit_floor<uint64_t>(kJoinedLength / length);
-  for (int64_t row = 0; row < rows; row += step) {
-    int64_t count = std::min(step, rows - row);
-    row_by_row<false, false>(joined_a.of(row, count), joined_b.of(row, count), Rows<T>{out[row]}, 1,
-                             count * length, op);
-  }
-}
+  Cells cells_;
+};
 
 }  // namespace jax_ops

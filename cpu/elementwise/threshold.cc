@@ -15,46 +15,31 @@ T from_bits(int64_t bits) {
 }
 
 template <class T>
-void threshold_rows(Rows<const T> passed, Rows<const T> x, Rows<T> out, int64_t rows,
-                    int64_t length, T limit, T fill, bool large) {
-  bool aligned = (reinterpret_cast<uintptr_t>(out.first) | out.pitch * sizeof(T)) % kCacheLine == 0;
-  bool streams = large && aligned;
-  map_rows(passed, x, out, rows, length, [=](auto n, auto kept, auto value, T* to) JAX_OPS_INLINE {
-    using V = Vec<T, n>;
-    V thresholded = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : kept;
-    streams ? store_past_cache<n>(to, thresholded) : store<n>(to, thresholded);
-  });
-}
-
-template <class T>
 void threshold_as(const Call& call, const Array& passed, const Array& x, const Array& out) {
   Tiling tiling(call);
   require(tiling.shape.product() == out.size, "the result does not have the planned size");
-  Sizes passed_strides = broadcast_strides(passed, Sizes(call.list("passed_shape")), tiling.shape);
-  Sizes x_strides = broadcast_strides(x, Sizes(call.list("x_shape")), tiling.shape);
-  Sizes out_strides = tiling.shape.strides();
+  Broadcast loop(tiling, sizeof(T));
+  auto layout = [&](const Array& operand, const char* shape) {
+    Sizes strides = broadcast_strides(operand, Sizes(call.list(shape)), tiling.shape);
+    return Broadcast::Layout<T>(loop, strides);
+  };
+  auto of_passed = layout(passed, "passed_shape"), of_x = layout(x, "x_shape");
   T limit = from_bits<T>(call.integer("limit")), fill = from_bits<T>(call.integer("fill"));
 
-  int row = tiling.rank() - 2, column = row + 1;
-  require(passed_strides[column] || x_strides[column] || !out_strides[column],
-          "no operand has the result's last axis");
   // Buffers this large won't stay in the cache together, so the result is stored past the cache.
   constexpr int64_t kCacheBytes = 16 << 20;
   bool large = out.bytes() + x.bytes() + (&passed == &x ? 0 : passed.bytes()) > kCacheBytes;
+  bool streams = large && loop.starts_runs_on_lines(out, tiling);
+  auto select = [=](auto n, T* to, auto kept, auto value) JAX_OPS_INLINE {
+    using V = Vec<T, n>;
+    V thresholded = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : kept;
+    streams ? store_past_cache<n>(to, thresholded) : store<n>(to, thresholded);
+  };
   prefer_huge_pages(out);
   Workers(call).run(tiling.tiles(), [&](int64_t tile, int64_t) {
     Box box = tiling.box(tile);
-    const T* passed_origin = passed.as<T>() + box.origin.dot(passed_strides);
-    const T* x_origin = x.as<T>() + box.origin.dot(x_strides);
-    T* out_origin = out.as<T>() + box.origin.dot(out_strides);
-    auto threshold_plane = [&](int64_t passed_at, int64_t x_at, int64_t out_at) {
-      threshold_rows(Rows<const T>::at(passed_origin + passed_at, passed_strides),
-                     Rows<const T>::at(x_origin + x_at, x_strides),
-                     Rows<T>::at(out_origin + out_at, out_strides), box.extent[row],
-                     box.extent[column], limit, fill, large);
-    };
-    walk(box.extent, row, threshold_plane, passed_strides, x_strides, out_strides);
-    if (large) finish_stores_past_cache();
+    loop.map(box, select, out.as<T>(), of_passed.from(passed, box), of_x.from(x, box));
+    if (streams) finish_stores_past_cache();
   });
 }
 
@@ -64,7 +49,8 @@ void threshold(const Call& call) {
   require(!call.operands.empty() && call.results.size() == 1, "wrong number of buffers");
   const Array &passed = call.operands.front(), &x = call.operands.back(), &out = call.results[0];
   require(passed.dtype == out.dtype && x.dtype == out.dtype, "the buffers differ in dtype");
-  Numbers::dispatch(out.dtype, [&]<class T>(T) { threshold_as<T>(call, passed, x, out); });
+  Integers::With<float, Float16, BFloat16, double>::dispatch(
+      out.dtype, [&]<class T>(T) { threshold_as<T>(call, passed, x, out); });
 }
 
 }  // namespace jax_ops

@@ -60,6 +60,8 @@ class Call {
 void threshold(const Call& call);
 void sum_squares(const Call& call);
 void norm_grad(const Call& call);
+void normalize(const Call& call);
+void normalize_grad(const Call& call);
 void pool(const Call& call);
 void pool_grad(const Call& call);
 void unpool(const Call& call);

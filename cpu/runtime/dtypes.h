@@ -36,6 +36,7 @@ constexpr DType kDType = {std::is_same_v<T, BFloat16>     ? DType::kBrainFloat
                                                           : DType::kUnsigned,
                           sizeof(T)};
 constexpr DType kComplex64 = {DType::kComplex, 2 * sizeof(float)};
+constexpr DType kComplex128 = {DType::kComplex, 2 * sizeof(double)};
 
 template <class... Ts>
 struct Types {

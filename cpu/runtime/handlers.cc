@@ -25,9 +25,11 @@ DType dtype_of(ffi::DataType type) {
     case ffi::F8E4M3FN: return kDType<Float8E4M3>;
     case ffi::F8E5M2: return kDType<Float8E5M2>;
     case ffi::C64: return kComplex64;
+    case ffi::C128: return kComplex128;
     case ffi::F16: return kDType<Float16>;
     case ffi::BF16: return kDType<BFloat16>;
     case ffi::F32: return kDType<float>;
+    case ffi::F64: return kDType<double>;
     default: throw std::invalid_argument("a buffer has a dtype that no kernel takes");
       // clang-format on
   }
@@ -122,6 +124,8 @@ ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingR
 EXPORT_KERNEL(threshold);
 EXPORT_KERNEL(sum_squares);
 EXPORT_KERNEL(norm_grad);
+EXPORT_KERNEL(normalize);
+EXPORT_KERNEL(normalize_grad);
 EXPORT_KERNEL(pool);
 EXPORT_KERNEL(pool_grad);
 EXPORT_KERNEL(unpool);

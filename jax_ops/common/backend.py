@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 from ..tiling import Plan, Profile
 
 Name = Literal["pallas", "native", "xla"]
+Refusal = Callable[[Any, Sequence[Any]], str | None]
 
 
 class Entry(NamedTuple):
     run: Callable[..., Any]
     """Takes the operands and the kernel's attributes. All but XLA's take the `plan` too."""
-    unsupported: Callable[[Any, Sequence[Any]], str | None] | None = None
+    unsupported: Refusal | None = None
     """Given the plan and the types of the operands and results, why it can't serve the call."""
     run_partitioned: Callable[..., Any] | None = None
     """Replaces `run` where the compiler splits the call over devices. Only XLA's can be split."""
@@ -20,6 +21,15 @@ class Entry(NamedTuple):
     def refusal(self, plan: Plan, types: Sequence[Any]) -> str | None:
         """No kernel runs for an empty plan, so none can refuse it."""
         return self.unsupported(plan, types) if self.unsupported and plan.tiles else None
+
+
+def needing_whole_rows(unsupported: Refusal) -> Refusal:
+    """For `normalize`, which leaves rows that one core can't take to the kernel for sums."""
+
+    def refusal(plan: Any, types: Sequence[Any]) -> str | None:
+        return unsupported(plan, types) if plan.has_whole_rows else "a row is too long for one core"
+
+    return refusal
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,11 @@ def multiplied(x: Array, *factors: Array) -> Array:
     return lax.complex(*products) if x.dtype.kind == "c" else products[0]
 
 
+def over(axes: tuple[int, ...], reduced: Array) -> Array:
+    """Broadcastable against the operand. A scalar already is, which saves a step for each leaf."""
+    return jnp.expand_dims(reduced, axes) if reduced.ndim else reduced
+
+
 # A sum of squares is held as (sum, scale), where sum = Σ (x · scale)², and the scale is the one of
 # `scales` that keeps the squares that matter from overflowing or vanishing.
 
@@ -54,6 +59,11 @@ def scales(dtype: DTypeLike) -> tuple[float, float, float]:
     """The scales for huge, ordinary and tiny values."""
     up = 2.0**600 if np.dtype(dtype) == np.float64 else 2.0**80
     return 1 / up, 1.0, up
+
+
+def squares_may_leave_range(dtype: DTypeLike, wide: DTypeLike) -> bool:
+    """False for integers, and for floats whose squares `wide` holds with room to spare."""
+    return jnp.issubdtype(dtype, np.inexact) and jnp.finfo(dtype).maxexp == jnp.finfo(wide).maxexp
 
 
 def pick_scale(huge: Array, ordinary: Array, tiny: Array) -> tuple[Array, Array]:

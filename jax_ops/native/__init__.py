@@ -1,11 +1,11 @@
 """The C++ kernels of `cpu/`, as XLA custom calls. Each file here hands one family its plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..common.backend import Backend, Entry
+from ..common.backend import Backend, Entry, Refusal, needing_whole_rows
 from ..common.numerics import is_common
 from ..tiling import PROFILES, Plan
 from . import elementwise, library, pooling, reduction, scatter, unpooling
@@ -17,17 +17,18 @@ def _unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
     return None if library.load() else library.MISSING
 
 
-def _common_dtypes_and(*others: str) -> Callable[[Plan, Sequence[Any]], str | None]:
+def _common_dtypes_and(*others: str) -> Refusal:
     def unsupported(plan: Plan, arrays: Sequence[Any]) -> str | None:
         for array in arrays:
             if not is_common(array.dtype) and array.dtype.name not in others:
                 return f"this native kernel has no {array.dtype}"
-        return _unsupported(plan, arrays)
+        return None if library.load() else library.MISSING
 
     return unsupported
 
 
-_SUMMABLE = _common_dtypes_and("complex64", "float8_e4m3fn", "float8_e5m2")
+_SUMMABLE = _common_dtypes_and("complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
+_NORMALIZE = Entry(reduction.normalize, needing_whole_rows(_unsupported))
 
 BACKEND = Backend(
     "native",
@@ -35,6 +36,8 @@ BACKEND = Backend(
         "threshold": Entry(elementwise.threshold, _common_dtypes_and()),
         "sum_squares": Entry(reduction.sum_squares, _SUMMABLE),
         "norm_grad": Entry(reduction.norm_grad, _common_dtypes_and()),
+        "normalize": _NORMALIZE,
+        "normalize_grad": _NORMALIZE,
         "pool": Entry(pooling.pool, _unsupported),
         "pool_grad": Entry(pooling.pool_grad, _unsupported),
         "unpool": Entry(unpooling.unpool, _unsupported),

@@ -51,3 +51,18 @@ def norm_grad(
         norm_shape=(1, *plan.operand_shapes[0]),
     )
     return result
+
+
+def normalize(*operands: Array, eps: float, plan: ReductionPlan) -> Array:
+    x = operands[-1]
+    (result,) = call(
+        "normalize_grad" if len(operands) > 1 else "normalize",
+        operands,
+        [(x.shape, x.dtype)],
+        plan,
+        shape=(1, *plan.shape),
+        tile=(1, *plan.tile),
+        last_reduced=plan.reduced[-1],
+        eps=np.float64(eps).view(np.int64),
+    )
+    return result

@@ -1,4 +1,4 @@
-"""`l2_loss` and `euclidean_norm`."""
+"""`l2_loss`, `euclidean_norm` and `normalize`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,10 +12,11 @@ from jax.typing import ArrayLike, DTypeLike
 from ..common.numerics import real_dtype, sum_dtype
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
+from ..primitives.normalization import Normalize
 from ..primitives.reduction import L2Loss, Norm
-from .arguments import FLOAT8S, FLOATS, INEXACT, Check
+from .arguments import FLOAT8S, FLOATS, INEXACT, Check, Number
 
-_L2_LOSS, _NORM = Check("l2_loss"), Check("euclidean_norm")
+_L2_LOSS, _NORM, _NORMALIZE = map(Check, ("l2_loss", "euclidean_norm", "normalize"))
 
 
 def l2_loss(
@@ -84,6 +85,43 @@ def euclidean_norm(
     )
 
 
+def normalize(
+    x: ArrayLike,
+    axis: int | Sequence[int] | None = -1,
+    eps: float = 0.0,
+    *,
+    implementation: Implementation = None,
+) -> Array:
+    """Computes `x / max(euclidean_norm(x, axis, keepdims=True), eps)`.
+
+    It is right even where the norm overflows the dtype, or the squares underflow. With `eps=0`, a
+    zero vector gives 0, and every derivative there is 0. 16-bit floats are rounded only once.
+
+    Args:
+      x: A float array. A scalar counts as shape `(1,)`, and gives a scalar.
+      axis: The static axis or axes of each norm, without repeats. Both None and an empty sequence
+        mean all axes.
+      eps: The static least divisor, at least 0. PyTorch's default is 1e-12.
+      implementation: "native", "pallas" or "xla", which raise NotImplementedError if they can't
+        serve the call. None picks the platform's kernel, and falls back to XLA.
+
+    Returns:
+      An array with the shape and dtype of `x`.
+
+    Examples:
+      >>> normalize(jnp.array([[3e20, 4e20], [0.0, 0.0]])).round(6)
+      Array([[0.6, 0.8],
+             [0. , 0. ]], dtype=float32)
+    """
+    check = _NORMALIZE
+    return _normalize(
+        check.array("x", x),
+        () if axis is None else check.integers("axis", axis),
+        check.number("eps", eps),
+        dispatch_options(check.operator, implementation),
+    )
+
+
 @partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _l2_loss(x: Array, dtype: np.dtype | None, dispatch: DispatchOptions) -> Array:
     _L2_LOSS.has_dtype("x", x, INEXACT)
@@ -102,6 +140,22 @@ def _euclidean_norm(
     axes = _axes(check, axis, x)
     norm = _reduce(Norm, dispatch, x, axes, real_dtype(x.dtype))
     return jnp.expand_dims(norm, axes) if keepdims else norm
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
+def _normalize(x: Array, axis: tuple[int, ...], eps: Number, dispatch: DispatchOptions) -> Array:
+    check = _NORMALIZE
+    check.has_dtype("x", x, FLOATS)
+    # The kernels take the reciprocal of eps, and neither may be subnormal.
+    tiny = float(jnp.finfo(sum_dtype(x.dtype)).tiny)
+    if not 0 <= eps.value <= 1 / tiny:
+        raise ValueError(check.error("eps", f"at least 0 and at most {1 / tiny:.1e}", eps.value))
+    rows = jnp.atleast_1d(x)
+    kernel = Normalize(
+        dispatch, _axes(check, axis, rows), max(float(eps.value), tiny) if eps.value else 0.0
+    )
+    (result,) = apply(kernel, rows)
+    return result if x.ndim else result[0]
 
 
 def _axes(check: Check, axis: tuple[int, ...], x: Array) -> tuple[int, ...]:

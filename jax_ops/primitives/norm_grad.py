@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.export import is_symbolic_dim
 
-from ..common.numerics import multiplied, parts
+from ..common.numerics import multiplied, over, parts
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes
@@ -189,8 +189,3 @@ def split_norm(root: Array, scale: Array) -> tuple[Array, Array]:
     factor = lax.reduce_precision(1.5 * scale / lax.stop_gradient(root), limits.nexp, 0)
     factor = jnp.clip(factor, limits.tiny, 1 / limits.tiny)
     return factor, root * (factor / scale)
-
-
-def over(axes: tuple[int, ...], reduced: Array) -> Array:
-    """Broadcastable against the operand. A scalar already is, which saves a step for each leaf."""
-    return jnp.expand_dims(reduced, axes) if reduced.ndim else reduced

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.core import ShapedArray
 
 from ..common import numerics
-from ..common.numerics import multiplied
+from ..common.numerics import multiplied, over
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, splitting
@@ -20,7 +20,7 @@ from ..core.signature import Labels, Result, Signature
 from ..tiling import Problem
 from ..tiling.problems.reduction import LeavesProblem, ReductionProblem
 from ..tiling.profile import Shape
-from .norm_grad import NormGrad, over, pull_back
+from .norm_grad import NormGrad, pull_back
 
 Key = TypeVar("Key", bound=Hashable)
 

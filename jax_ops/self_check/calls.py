@@ -19,12 +19,21 @@ _PERIOD = 100_003
 
 
 class Call:
-    """An operator, and how to make its operands. It is differentiated in those that are floats."""
+    """An operator, and how to make its operands. It is differentiated in those that are floats.
+
+    Where a sum `cancels`, errors are judged beside the largest result, and not each one's own.
+    """
 
     def __init__(
-        self, name: str, operator: Callable[..., Any], *operands: Operand, **attributes: Any
+        self,
+        name: str,
+        operator: Callable[..., Any],
+        *operands: Operand,
+        cancels: bool = False,
+        **attributes: Any,
     ) -> None:
         self.name, self.function, self.operands = name, partial(operator, **attributes), operands
+        self.cancels = cancels
 
 
 def calls(n: int) -> list[Call]:
@@ -49,6 +58,10 @@ def calls(n: int) -> list[Call]:
         Call("norm of rows", norm, normal((31 * n, 999)), axis=1),
         Call("norm of columns", norm, normal((31 * n, 1000), half), axis=0),
         Call("norm past float32's squares", norm, normal((10_001 * n, 3), size=1e25), axis=1),
+        Call("normalize", jax_ops.normalize, normal((31 * n, 1000)), cancels=True, eps=1e-12),
+        Call(
+            "normalize, short rows", jax_ops.normalize, normal((10_001 * n, 3), half), cancels=True
+        ),
         Call(
             "global_norm",
             _of_leaves(jax_ops.global_norm),

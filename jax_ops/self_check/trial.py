@@ -32,11 +32,13 @@ def outcomes(call: Call, dispatch: DispatchOptions) -> Iterator[Outcome]:
     """That of the value; then, if there is a gradient, that of the two together."""
     random = np.random.default_rng(0)
     operands = [jnp.asarray(draw(random)) for draw in call.operands]
-    yield _trial(call.function, operands, dispatch)
+    yield _trial(call.function, operands, dispatch, call.cancels)
     result = jax.eval_shape(partial(call.function, implementation="xla"), *operands)
     if _is_float(result):
         cotangent = jnp.asarray(whole_numbers(result.shape, result.dtype)(random) + 9, result.dtype)
-        yield _trial(partial(with_gradients, call.function), [cotangent, *operands], dispatch)
+        yield _trial(
+            partial(with_gradients, call.function), [cotangent, *operands], dispatch, call.cancels
+        )
 
 
 def with_gradients(
@@ -47,7 +49,10 @@ def with_gradients(
 
 
 def _trial(
-    function: Callable[..., Any], operands: Sequence[Array], dispatch: DispatchOptions
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    dispatch: DispatchOptions,
+    cancels: bool,
 ) -> Outcome:
     ours, xla = (jax.jit(partial(function, implementation=name)) for name in (dispatch, "xla"))
     try:
@@ -55,7 +60,7 @@ def _trial(
             return Outcome(fallback=reasons[0])
         results, expected = (jax.tree.leaves(f(*operands)) for f in (ours, xla))
         for number, pair in enumerate(zip(results, expected, strict=True)):
-            if difference := _difference(*map(np.asarray, pair)):
+            if difference := _difference(*map(np.asarray, pair), cancels=cancels):
                 return Outcome(failure=f"{'a gradient' if number else 'the value'} {difference}")
         turns = [[_seconds(f, operands) for f in (ours, xla)] for _ in range(_TURNS)]
     except Exception as error:  # A fault of one kernel must not hide how the others fare.
@@ -64,14 +69,15 @@ def _trial(
     return Outcome(speedup=xla_seconds / our_seconds)
 
 
-def _difference(result: np.ndarray, expected: np.ndarray) -> str | None:
+def _difference(result: np.ndarray, expected: np.ndarray, cancels: bool) -> str | None:
     """Integers must be equal. Floats may differ by their rounding, and must agree on NaN."""
     bits = f"u{result.itemsize}"
     wrong = np.flatnonzero(result.view(bits) != expected.view(bits))
     if _is_float(result):
         tolerance = max(_SUM_TOLERANCE, 2 * float(jnp.finfo(result.dtype).eps))
         ours, theirs = (x.ravel()[wrong].astype(np.float32) for x in (result, expected))
-        wrong = wrong[~np.isclose(ours, theirs, rtol=tolerance, atol=0, equal_nan=True)]
+        floor = _SUM_TOLERANCE * float(abs(expected).max()) if cancels else 0
+        wrong = wrong[~np.isclose(ours, theirs, rtol=tolerance, atol=floor, equal_nan=True)]
     if not wrong.size:
         return None
     at = tuple(map(int, np.unravel_index(wrong[0], result.shape)))

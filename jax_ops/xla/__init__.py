@@ -10,7 +10,9 @@ BACKEND = Backend(
     "xla",
     {
         "threshold": Entry(elementwise.threshold),
-        "sum_squares": Entry(reduction.sum_squares),
+        "sum_squares": Entry(
+            reduction.sum_squares, run_partitioned=reduction.sum_squares_across_devices
+        ),
         "pool": Entry(pooling.pool),
         "pool_grad": Entry(pooling.pool_grad),
         "take_at_argmax": Entry(pooling.take_at_argmax),

@@ -1,26 +1,70 @@
 """The sum of squares behind the L2 loss and the norm."""
 
+from functools import partial, reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..common.numerics import Finish, finished, parts, pick_scale, scales, sum_dtype
+from ..common.numerics import (
+    Finish,
+    finished,
+    over,
+    parts,
+    pick_scale,
+    scales,
+    squares_may_leave_range,
+    sum_dtype,
+)
+
+Axes = tuple[tuple[int, ...], ...]
 
 
 def sum_squares(
-    *operands: Array, axes: tuple[tuple[int, ...], ...], finish: Finish, dtype: np.dtype
+    *operands: Array, axes: Axes, finish: Finish, dtype: np.dtype, partitioned: bool = False
 ) -> list[Array]:
-    """Sums at all three scales. None waits for another, so they can share a pass or collective."""
     wide = sum_dtype(dtype, *(x.dtype for x in operands))
 
-    def at_scale(scale: float) -> Array:
-        # XLA would move a constant scale out of the square.
-        factor = lax.optimization_barrier(jnp.asarray(scale, wide))
-        sums = [
-            jnp.sum(jnp.square(part.astype(wide) * factor), reduced)
-            for x, reduced in zip(operands, axes, strict=True)
-            for part in parts(x)
-        ]
-        return jnp.sum(jnp.stack(sums), 0)
+    def at_scale(scale: Array | None) -> Array:
+        def of_part(part: Array, reduced: tuple[int, ...]) -> Array:
+            part = lax.convert_element_type(part, wide)
+            part = part if scale is None else lax.mul(part, over(reduced, scale))
+            return lax.reduce_sum(lax.square(part), [axis + part.ndim for axis in reduced])
 
-    return finished(*pick_scale(*map(at_scale, scales(wide))), finish, dtype)
+        pairs = zip(operands, axes, strict=True)
+        return _added([of_part(part, reduced) for x, reduced in pairs for part in parts(x)])
+
+    def unscaled(total: Array) -> list[Array]:
+        return finished(total, jnp.ones_like(total), finish, dtype)
+
+    def at_its_own_scale(total: Array) -> list[Array]:
+        _, scale = pick_scale(total, total, total)
+        return finished(at_scale(scale), scale, finish, dtype)
+
+    def again_if_need_be(total: Array) -> list[Array]:
+        return lax.cond(jnp.any((total < down) | (total > up)), at_its_own_scale, unscaled, total)
+
+    def at_every_scale(total: Array) -> list[Array]:
+        """None waits for another, so they can share a pass over memory, and a collective."""
+        # XLA would move a constant scale out of the square.
+        huge, tiny = map(at_scale, lax.optimization_barrier([wide.type(down), wide.type(up)]))
+        return finished(*pick_scale(huge, total, tiny), finish, dtype)
+
+    total, (down, _, up) = at_scale(None), scales(wide)
+    if not any(squares_may_leave_range(x.dtype, wide) for x in operands):
+        return unscaled(total)
+    # Devices that hold different sums would have to agree on the branch.
+    if partitioned and total.ndim:
+        return at_every_scale(total)
+    # A CPU takes a pass for each scale, and branches for free. An accelerator is the opposite.
+    return lax.platform_dependent(total, cpu=again_if_need_be, default=at_every_scale)
+
+
+sum_squares_across_devices = partial(sum_squares, partitioned=True)
+
+
+def _added(sums: list[Array]) -> Array:
+    """In a tree, so that rounding errors don't pile up over many leaves."""
+    if len(sums) <= 8:
+        return reduce(lax.add, sums)
+    return _added(sums[: len(sums) // 2]) + _added(sums[len(sums) // 2 :])

@@ -5,11 +5,11 @@ from math import prod
 
 from jax.core import ShapedArray
 
-from ...common.backend import Backend, Entry
+from ...common.backend import Backend, Entry, needing_whole_rows
 from ...common.numerics import is_common
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
-from . import compilers, elementwise, pooling, pooling_grad, reduction, scatter
+from . import compilers, elementwise, normalization, pooling, pooling_grad, reduction, scatter
 
 
 def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
@@ -32,11 +32,15 @@ def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | No
     return _too_large(plan, arrays)
 
 
+_NORMALIZE = Entry(normalization.normalize, needing_whole_rows(_uncommon_or_too_large))
+
 BACKEND = Backend(
     "pallas",
     {
         "threshold": Entry(elementwise.threshold, _uncommon_or_too_large),
         "sum_squares": Entry(reduction.sum_squares, _uncommon_or_too_large),
+        "normalize": _NORMALIZE,
+        "normalize_grad": _NORMALIZE,
         "pool": Entry(pooling.pool, _too_large_a_pool),
         "pool_grad": Entry(pooling_grad.pool_grad, _too_large_a_pool),
         "scatter": Entry(scatter.scatter, _too_large),

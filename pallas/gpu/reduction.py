@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from ...common.numerics import Finish, finished, pick_scale, sum_dtype
+from ...common.numerics import Finish, finished, pick_scale, squares_may_leave_range, sum_dtype
 from ...tiling.problems.reduction import LeavesPlan, ReductionPlan
 from ...tiling.profile import Shape
 from ..reduction import Axes, add_compensated, combine, leaf_by_leaf, scaled_squares
@@ -83,7 +83,7 @@ class _Task:
     def sum_in_range(self, x: Buffer, wide: np.dtype) -> tuple[Array, Array]:
         """Sums unscaled, and then once more if some output turns out to need a scale."""
         ones = self.outputs.full(1, wide)
-        if not _squares_may_leave_range(x.dtype, wide):
+        if not squares_may_leave_range(x.dtype, wide):
             return self._sum(x, ones), ones
 
         def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -126,8 +126,3 @@ class _Task:
         """`sizes`, with 1 for the axes of the other kind."""
         kinds = self.plan.reduced
         return tuple(n if kind == reduced else 1 for n, kind in zip(sizes, kinds, strict=True))
-
-
-def _squares_may_leave_range(dtype: np.dtype, wide: np.dtype) -> bool:
-    """False for float16 and int32, whose squares float32 holds with room to spare."""
-    return jnp.issubdtype(dtype, np.floating) and jnp.finfo(dtype).maxexp == jnp.finfo(wide).maxexp

@@ -114,9 +114,14 @@ class Tile:
         offsets, inside, width = self.offsets(shape), self.inside(shape), self.cell[-1]
         if length == 1 or (length - self._left_over) % width == 0:
             return buffer.load(offsets, inside, width=min(width, length))
-        elements = self.elements()
-        in_row = self.coordinates[-1] + elements < length
-        return buffer.load(offsets + elements, all_of(inside, in_row))
+        return buffer.load(*self._singly(offsets, inside))
+
+    def store(self, buffer: Buffer, values: Array) -> None:
+        """Writes what `load` reads."""
+        offsets, inside = self.offsets(), self.inside()
+        if (self.shape[-1] - self._left_over) % self.cell[-1]:
+            offsets, inside = self._singly(offsets, inside)
+        buffer.store(offsets, values, inside)
 
     def reduce(self, reduction: Reduction, values: Array, axes: Sequence[int]) -> Array:
         """The result is laid out like the tile `reduced(axes)`."""
@@ -142,6 +147,10 @@ class Tile:
             shape[axis], cell[axis], position[axis] = 1, 1, 0
             sides[axis] = min(self._grid[axis], threads)
         return Tile(self.program, tuple(shape), tuple(sides), tuple(cell), position)
+
+    def _singly(self, offsets: Array, inside: Mask) -> tuple[Array, Mask]:
+        elements = self.elements()
+        return offsets + elements, all_of(inside, self.coordinates[-1] + elements < self.shape[-1])
 
     def _bits(self, axes: Sequence[int]) -> int:
         """The bits of a cell's number that tell where it lies along these axes."""

@@ -1,13 +1,17 @@
 """Kernels for TPUs, compiled by Mosaic. docs/tpu.md describes them."""
 
-from ...common.backend import Backend, Entry
-from . import elementwise, limits, pooling, pooling_grad, reduction, scatter
+from ...common.backend import Backend, Entry, needing_whole_rows
+from . import elementwise, limits, normalization, pooling, pooling_grad, reduction, scatter
+
+_NORMALIZE = Entry(normalization.normalize, needing_whole_rows(limits.of_any_kernel))
 
 BACKEND = Backend(
     "pallas",
     {
         "threshold": Entry(elementwise.threshold, limits.of_any_kernel),
         "sum_squares": Entry(reduction.sum_squares, limits.of_any_kernel),
+        "normalize": _NORMALIZE,
+        "normalize_grad": _NORMALIZE,
         "pool": Entry(pooling.pool, limits.of_pooling),
         "pool_grad": Entry(pooling_grad.pool_grad, limits.of_pooling),
         "scatter": Entry(scatter.scatter, limits.of_scatter),

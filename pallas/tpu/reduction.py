@@ -101,12 +101,16 @@ def _read(plan: ReductionPlan, x: Ref, steps: list[Array]) -> tuple[Array, tuple
 
 def _sums(squares: Array, reduced: tuple[bool, ...]) -> Array:
     """In the shape that `sums_of` gives."""
+    sums = summed(squares, reduced)
+    return jnp.swapaxes(sums, -1, -2) if reduced[-1] and prod(sums.shape[-2:]) > 1 else sums
+
+
+def summed(values: Array, reduced: tuple[bool, ...]) -> Array:
+    """The reduced axes stay, with length 1."""
     per_vector = (*(1 for _ in reduced[2:]), SUBLANES, LANES)
     for axis in np.flatnonzero(reduced):
-        squares = _sum_by_halves(squares, int(axis), per_vector[axis])
-    return (
-        jnp.swapaxes(squares, -1, -2) if reduced[-1] and prod(squares.shape[-2:]) > 1 else squares
-    )
+        values = _sum_by_halves(values, int(axis), per_vector[axis])
+    return values
 
 
 def _sum_by_halves(values: Array, axis: int, per_vector: int) -> Array:

@@ -47,6 +47,17 @@ def reduction(function, *shapes, **options):
     return lambda dtype: Call(of_leaves, [_type(s, dtype) for s in shapes], {"sum_squares"})
 
 
+def normalize(shape, axis=-1):
+    def call(dtype):
+        def step(x, cotangent):
+            unit, pull_back = jax.vjp(partial(jax_ops.normalize, axis=axis, eps=1e-12), x)
+            return unit, pull_back(cotangent)
+
+        return Call(step, [_type(shape, dtype)] * 2, {"normalize", "normalize_grad"})
+
+    return call
+
+
 def _with_argmax(data_format, window, dtype):
     index_dtype = "int64" if dtype == "float64" else "int32"
     options = {"data_format": data_format, "index_dtype": index_dtype}
@@ -125,6 +136,10 @@ CASES = [
     Case("norm of channels", reduction(_NORM, (512, 256, 32, 32), axis=(0, 2, 3)), _TWO),
     Case("norm of short rows", reduction(_NORM, (2**25, 3), axis=1), _TWO, False),
     Case("global_norm", reduction(jax_ops.global_norm, (2**13, 2**13), (2**24,)), _TWO),
+    Case("normalize", normalize((2**18, 768)), ALL_FLOATS),
+    Case("normalize, long rows", normalize((2**14, 8192)), _TWO),
+    Case("normalize, short rows", normalize((2**25, 3)), _TWO, False),
+    Case("normalize, channels", normalize((128, 256, 56, 56), 1), ("float32",)),
     Case("pool, first", pool("NCDHW", 3, 2, 1), ALL_FLOATS, False),
     Case("pool, last", pool("NDHWC", 3, 2, 1), ALL_FLOATS),
     Case("pool, first, 2x2x2", pool("NCDHW", 2), ("float32",), False),

@@ -9,6 +9,7 @@ from jax_ops.tiling import PROFILES
 from tests.operators.cases import (
     L2Loss,
     Norm,
+    Normalize,
     Pool,
     PoolGrad,
     Scatter,
@@ -28,6 +29,7 @@ pytestmark = pytest.mark.slow
 
 THRESHOLD, SUM, POOL, SCATTER = {"threshold"}, {"sum_squares"}, {"pool", "pool_grad"}, {"scatter"}
 TIES = {"scatter", "count_ties", "gather_ties"}
+UNIT = {"normalize", "normalize_grad"}
 LAST = {"data_format": "NDHWC"}
 OVERLAPPING = (3, 2, 1)
 
@@ -69,6 +71,10 @@ CASES = [
     *on("float32")("norm of short rows", SUM, Norm((1001, 3), 1)),
     *on("float32")("norm, 512 threads", SUM, Norm((3, 20_004), 1), threads=512, cores=1),
     *on(None)("tree", SUM, Tree((((301,), "float32"), ((5, 7), "bfloat16")), data="tiny")),
+    *on(*ALL_FLOATS, sample=True)("normalize", UNIT, Normalize((13, 200), eps=1e-3)),
+    *on("float32", "bfloat16")("normalize, short rows", UNIT, Normalize((301, 3))),
+    *on("float32")("normalize, columns", UNIT, Normalize((3, 21, 35), 1, data="hostile")),
+    *on("float32")("normalize, a long row", UNIT, Normalize((2, 5000))),
     *on(*ALL_FLOATS, sample=True)("pool, first", POOL, Pool((2, 3, 7, 9, 12), *OVERLAPPING)),
     *on(*ALL_FLOATS)("pool, last", POOL, Pool((2, 5, 7, 9, 8), *OVERLAPPING, **LAST)),
     *on("float64")("pool, int64", POOL, Pool((1, 5, 4, 7, 2), 2, index_dtype="int64", **LAST)),

@@ -35,6 +35,16 @@ _CALLS = {
         {"shape": (2, 2), "norm_shape": (2, 1)},
         np.array([[0, -8], [0, 0]], _F32),
     ),
+    "normalize": (
+        [np.array([[0, -4], [0, 0]], _F32)],
+        {"shape": (2, 2), "last_reduced": 1, "eps": 0},
+        np.array([[0, -1], [0, 0]], _F32),
+    ),
+    "normalize_grad": (
+        [np.array([[8, 5], [1, 1]], _F32), np.array([[0, -4], [0, 0]], _F32)],
+        {"shape": (2, 2), "last_reduced": 1, "eps": 0},
+        np.array([[2, 0], [0, 0]], _F32),
+    ),
     "pool": (
         [np.array([1, 2, 4, 3], _F32)],
         {"shape": (1, 1, 1, 2, 1), **_WINDOWS},
@@ -134,6 +144,8 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("sum_squares", {"finish": 3}),
         ("norm_grad", {"norm_shape": (1, 1)}),
         ("norm_grad", {"shape": (1, 4), "tile": (1, 4), "norm_shape": (1, 2)}),
+        ("normalize", {"tile": (2, 1)}),
+        ("normalize_grad", {"eps": -1}),
         ("unpool", {"writers": 4}),
         ("unpool_grad", {"writers": -3}),
         ("unpool", {"shape": (1, 2, 2), "tile": (1, 2, 1)}),

@@ -24,7 +24,7 @@ def every_kernel(strategies=(None, "indices")):
         on = {"implementation": dispatch}
         pooled = jax_ops.max_pool3d(jax_ops.relu(x, **on)[None], 3, 2, 1, **on)
         scattered = jax_ops.scatter_nd_max(x[0], rows, x.reshape(len(rows), -1), **on)
-        norms = jax_ops.euclidean_norm(x, 0, **on)
+        norms = jax_ops.euclidean_norm(jax_ops.normalize(x, **on), 0, **on)
         unpooled = jax_ops.max_unpool1d(x[0], rows.reshape(x[0].shape), 2, data_format="NWC", **on)
         results = [pooled, scattered, norms, unpooled]
         return jax_ops.tree_l2_loss(results, **on), results

@@ -1,5 +1,6 @@
 """Against PyTorch: the references on many calls, the back ends on a few, and a ported model."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -92,6 +93,19 @@ def test_the_scatter_reference_is_pytorchs(mode):
         assert_close(ours, np.nan_to_num(theirs))
 
 
+@examples(60)
+@given(drawn_cases([RECORDS["normalize"]], BACKENDS["xla"], elements=500))
+def test_the_normalize_reference_is_pytorchs(case):
+    assume(case.shape and 0 not in case.shape)
+    # PyTorch's own float64 must hold the squares, and with eps=0 it gives NaN for zeros.
+    x, cotangent = inputs_of(replace(case, data="mixed"))
+    eps, axes = case.eps or 1e-60, case.axis or tuple(range(x.ndim))
+    unit, gradient = differentiate(partial(F.normalize, dim=axes, eps=eps), [x], cotangent)
+    assert_close(reference.normalize(x, case.axis, eps), unit)
+    expected, magnitude = reference.normalize_grad(x, cotangent, case.axis, eps)
+    assert_close(expected, gradient, magnitude=magnitude)
+
+
 def test_each_family_agrees_with_pytorch(backend):
     pool, scatter = Pool((2, 5, 6, 7), 3, 2, 1, ceil_mode=True), Scatter((6, 9), (20, 1))
     finite = [np.nan_to_num(a, posinf=9, neginf=-9) for a in inputs_of(scatter)]
@@ -102,9 +116,10 @@ def test_each_family_agrees_with_pytorch(backend):
             lambda x: F.threshold(x, 0.5, 2),
         ),
         (lambda x, **dispatch: jax_ops.euclidean_norm(x, 0, **dispatch), lambda x: x.norm(dim=0)),
+        (partial(jax_ops.normalize, eps=4.0), partial(F.normalize, eps=4.0)),
         (jax_ops.l2_loss, lambda x: x.square().sum()[None] / 2),
     ]
-    cotangents = [cotangent, cotangent[0], cotangent[0, :1]]
+    cotangents = [cotangent, cotangent[0], x, cotangent[0, :1]]
 
     @partial(jit_quickly, dispatch=backend.dispatch)
     def ours(x, to_pool, to_scatter):

@@ -9,7 +9,8 @@ import pytest
 from jax_ops import euclidean_norm, explain, l2_loss
 from tests.support import FLOATS, assert_close, assert_same, only
 
-from .cases import L2Loss, Norm, check
+from .cases import L2Loss, Norm, Tree, check
+from .cases.reduction import DATA
 
 NAN, INF = np.nan, np.inf
 
@@ -79,7 +80,7 @@ def test_l2_loss_from_and_to_every_dtype(backend):
     check(backend.dispatch, *(L2Loss((70,), x, "ordinary", to, gradients=False) for x, to in pairs))
 
 
-@only("xla", "gpu")
+@only("xla", "native", "gpu")
 def test_float64(backend, x64):
     check(
         backend.dispatch,
@@ -87,6 +88,17 @@ def test_float64(backend, x64):
         L2Loss((70,), "float64", "huge"),
         L2Loss((70,), "float32", "huge", "float64"),
     )
+
+
+@only("native")
+@pytest.mark.parametrize("strategy", ["direct", "grouped"])
+def test_float64_sums_of_every_size_side_by_side(backend, x64, strategy):
+    sizes = [((131, 2), 1), ((67, 9), 1), ((5, 1031), 1), ((263, 19), 0), ((67, 3, 3), 1)]
+    cases = [Norm(*size, "float64", data) for size in sizes for data in ("mixed", "hostile")]
+    leaves = (((1031,), "float64"), ((67,), "bfloat16"), ((3,), "float64"))
+    cases += [Tree(leaves, data) for data in DATA]
+    cases += [L2Loss((1031,), "float64", "ordinary", "float16", gradients=False)]
+    check(backend.tiny(strategy=strategy), *cases)
 
 
 @only("native")

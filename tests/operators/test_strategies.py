@@ -9,6 +9,7 @@ from tests.support import BACKENDS, only
 from .cases import (
     L2Loss,
     Norm,
+    Normalize,
     Pool,
     Scatter,
     Segment,
@@ -50,6 +51,8 @@ CASES = {
     ],
     "direct": _NORMS,
     "grouped": _NORMS,
+    "resident": [Normalize((131, 3)), Normalize((5, 3, 67), 1, "bfloat16", eps=0.5)],
+    "reread": [Normalize((5, 521)), Normalize((3, 70, 21), 1, "bfloat16", "hostile")],
     "joined": [_LEAVES],
     "separate": [_LEAVES],
     "planes": [
@@ -76,6 +79,7 @@ TPU_RUNS = {
     "flat": [(64, 64, Threshold((3001,), gradients=False))],
     "broadcast": [(1, 64, ThresholdGrad((263,), (21, 263), gradients=False))],
     "direct": [(3, 64, Norm((13, 131), 0, gradients=False)), (1, 64, _NORMS[1])],
+    "resident": [(1, 256, Normalize((21, 263), eps=1e-3))],
     "separate": [(1, 64, _LEAVES)],
     "planes": [(1, 256, Pool((131, 2, 3), 2, 1, 1, data_format="NCHW"))],
     "aligned": [(1, 128, Pool((3, 5, 21), 2, ceil_mode=True, data_format="NCHW"))],
@@ -115,7 +119,7 @@ def test_every_strategy(backend, strategy, checked):
     assert any(plan.tiles > 1 for plan in reached), f"{strategy} never took several tiles"
     if strategy in ("planes", "aligned", "halo", "gather", "volumes", "places"):
         assert {plan.problem.backward for plan in reached} == {False, True}
-    if strategy not in ("planes", "separate"):
+    if strategy not in ("planes", "separate", "reread"):
         assert any(plan.tail != plan.tile for plan in reached), f"{strategy} never met a tail"
 
 

@@ -43,6 +43,24 @@ def test_many_short_rows_are_joined(backend, dtype):
     check(backend.dispatch, *(ThresholdGrad(*pair, dtype, gradients=False) for pair in shapes))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "float64"])
+def test_several_short_last_axes_are_joined(backend, dtype, x64):
+    shapes = [
+        ((531, 2, 1), (531, 1, 2)),
+        ((331, 1, 3), (331, 3, 3)),
+        ((3, 67, 1, 29), (3, 1, 5, 29)),
+        ((5, 1, 7, 1, 2), (1, 41, 1, 3, 2)),
+    ]
+    check(backend.dispatch, *(ThresholdGrad(*pair, dtype, gradients=False) for pair in shapes))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_norms_over_several_short_last_axes(backend, dtype, x64):
+    sizes = [((331, 3, 3), 1), ((331, 3, 3), (0, 2)), ((67, 60, 2), 1), ((5, 67, 7, 5), (1, 3))]
+    sizes += [((131, 2, 3, 4), (1, 3)), ((131, 2, 3, 4), (0, 2))]
+    check(backend.dispatch, *(Norm(*size, dtype) for size in sizes))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_gradients_of_norms(backend, dtype):
     """More norms than the kernel weighs at a time, in rows, in columns and in several planes."""

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from jax_ops.tiling import PROFILES
 from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 from jax_ops.tiling.problems.pooling import PoolProblem
-from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
+from jax_ops.tiling.problems.reduction import LeavesProblem, NormalizeProblem, ReductionProblem
 from jax_ops.tiling.problems.scatter import ScatterProblem
 from jax_ops.tiling.window import Window
 
@@ -86,6 +86,12 @@ def reduction(draw, most):
 
 
 @st.composite
+def normalization(draw, most):
+    sums = draw(reduction(most))
+    return NormalizeProblem(sums.shape, sums.reduced, sums.itemsize, draw(st.integers(1, 2)))
+
+
+@st.composite
 def leaves(draw, most):
     batch = draw(st.sampled_from([1, 1, 3, 50]))
     sizes = draw(st.lists(lengths(max(1, most // (8 * batch))), min_size=2, max_size=8))
@@ -122,4 +128,4 @@ def scatter(draw, most):
     )
 
 
-FAMILIES = [elementwise, reduction, leaves, pooling, scatter]
+FAMILIES = [elementwise, reduction, normalization, leaves, pooling, scatter]

@@ -75,12 +75,15 @@ def test_tiles_cover_fit_and_obey_the_block_rules(family, data):
         leaves = [max(leaves, key=lambda leaf: prod(leaf.shape))]
     itemsize = max(leaf.itemsize for leaf in leaves)
     assert_obeys_block_rules(plan, profile, itemsize)
-    if plan.scratch_bytes > profile.scratch_bytes:
+    # More threads bring more registers.
+    if plan.scratch_bytes > profile.scratch_bytes * max(1, plan.threads // profile.threads):
         # The TPU stages whole windows. Where one is too large, it must leave the call to XLA.
         assert (profile.backend, type(problem)) == ("tpu", PoolProblem)
         assert plan.tile == problem.plan(replace(profile, scratch_bytes=1)).tile
-    if plan.strategy != "rows":  # Whose scratch holds indices.
+    if plan.strategy not in ("rows", "reread"):  # Whose scratch holds indices, or sums.
         assert plan.scratch_bytes >= prod(plan.tile) * min(itemsize, 4)
+    if getattr(plan, "has_whole_rows", False):
+        assert plan.steps == 1
     assert 1 <= plan.cores <= min(profile.cores, plan.tasks)
     assert plan.strategy in profile.strategies or getattr(problem, "gathers", False)
 

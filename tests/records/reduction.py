@@ -16,11 +16,21 @@ def _draw_l2_loss(draw):
     return cases.L2Loss(draw.shape(), draw.dtype(), data, result_dtype, seed=draw.seed())
 
 
-def _draw_norm(draw):
-    shape, data = draw.shape(), draw.choice(DATA[::-1])
+def _draw_shape_and_axes(draw):
+    shape = draw.shape()
     rank = max(1, len(shape))
-    axes = draw.shuffled([axis - rank * draw.flag() for axis in range(rank) if draw.flag()])
-    return cases.Norm(shape, axes, draw.dtype(), data, draw.flag(), seed=draw.seed())
+    return shape, draw.shuffled([axis - rank * draw.flag() for axis in range(rank) if draw.flag()])
+
+
+def _draw_norm(draw):
+    sizes, data = _draw_shape_and_axes(draw), draw.choice(DATA[::-1])
+    return cases.Norm(*sizes, draw.dtype(), data, draw.flag(), seed=draw.seed())
+
+
+def _draw_normalize(draw):
+    sizes, data = _draw_shape_and_axes(draw), draw.choice(DATA[::-1])
+    eps = draw.choice([0, 0, 1e-12, 1.7, 1e-30, 1e25])
+    return cases.Normalize(*sizes, draw.dtype(), data, eps, seed=draw.seed())
 
 
 _NORM = Record(
@@ -73,4 +83,30 @@ _L2_LOSS = Record(
     draw=_draw_l2_loss,
     examples=10,
 )
-RECORDS = (_NORM, _L2_LOSS)
+_NORMALIZE = Record(
+    name="normalize",
+    tier=Tier.FAMILY,
+    dtypes=ALL_FLOATS,
+    sample=lambda make: make.floats(x=(4, 2, 6)),
+    attributes={"axis": 1},
+    reference=partial(reference.normalize, axis=1),
+    errors=[
+        (TypeError, {"x": array(4, 6, dtype="int16")}, "int16", "astype(float32)"),
+        (ValueError, {"axis": 3}, "3", "from -3 to 2"),
+        (ValueError, {"axis": (1, -2)}, "(1, -2)", "repeats"),
+        (TypeError, {"axis": 2.0}, "2.0", "integer"),
+        (ValueError, {"eps": -1e-12}, "-1e-12", "at least 0"),
+        (ValueError, {"eps": np.nan}, "nan", "at least 0"),
+        (ValueError, {"eps": 1e38}, "1e+38", "at most 8.5e+37"),
+        (TypeError, {"eps": TRACED}, "traced", "static"),
+        (TypeError, {"eps": None}, "None", "real number"),
+    ],
+    differentiable=("x",),
+    degree=0,
+    specs=(P("x", None, "y"),),
+    kernels=("normalize",),
+    gradient_kernels=("normalize", "normalize_grad"),
+    draw=_draw_normalize,
+    examples=24,
+)
+RECORDS = (_NORM, _L2_LOSS, _NORMALIZE)

@@ -63,6 +63,30 @@ def euclidean_norm_grad(x, cotangent, axis=None):
     return (wide(cotangent).reshape(norm.shape) * direction).reshape(np.shape(x))
 
 
+@np.errstate(all="ignore")
+def _over_norm(values, x, axis, eps):
+    """`values / max(norm, eps)`, or 0 where that is 0; and where the norm is under eps."""
+    scaled, unit, axis = _in_units_of_the_largest(x, axis)
+    norm = np.sqrt(np.sum(scaled * scaled, axis, keepdims=True))
+    is_clamped = norm < eps / unit
+    exact = np.where(norm == 0, 0, np.where(unit < 1, values / norm / unit, values / unit / norm))
+    return np.where(is_clamped, values / eps, exact), is_clamped, axis
+
+
+def normalize(x, axis=-1, eps=0.0):
+    return _over_norm(wide(x), x, axis, eps)[0].reshape(np.shape(x))
+
+
+@np.errstate(all="ignore")
+def normalize_grad(x, cotangent, axis=-1, eps=0.0):
+    """Also returns the size of the terms that may cancel in each element."""
+    unit, is_clamped, axes = _over_norm(wide(x), x, axis, eps)
+    terms = np.where(is_clamped, 0, wide(cotangent) * unit)
+    across = wide(cotangent) - unit * np.sum(terms, axes, keepdims=True)
+    size = abs(wide(cotangent)) + (abs(unit) + 1e-30) * np.sum(abs(terms), axes, keepdims=True)
+    return [_over_norm(value, x, axis, eps)[0].reshape(np.shape(x)) for value in (across, size)]
+
+
 def taps(n, size, stride, padding, dilation, ceil_mode=False):
     """For each output along one axis, the inputs that its window reads."""
     span = dilation * (size - 1) + 1

@@ -82,6 +82,23 @@ def _sums():
         yield norm("benchmark short rows", dtype, (2**23, 3), 1, large=True)
 
 
+def _normalizations():
+    def both(name, dtype, shape, axis=-1, large=False):
+        forward, x = partial(jax_ops.normalize, axis=axis, eps=1e-12, **PALLAS), Type(shape, dtype)
+        yield Case(name, "normalize", forward, (x,), large=large)
+        yield Case(
+            name, "normalize_grad", lambda x, g: jax.vjp(forward, x)[1](g), (x, x), large=large
+        )
+
+    for dtype in FLOATS:
+        yield from both("odd rows", dtype, (1001, 777))
+        yield from both("odd columns", dtype, (37, 45, 301), 1)
+    yield from both("one row", "float32", (1001,))
+    yield from both("alternating", "float32", (3, 5, 7, 9, 11, 13), (0, 2, 4))
+    yield from both("benchmark rows", "float32", (32768, 768), large=True)
+    yield from both("benchmark short rows", "float32", (2**22, 3), large=True)
+
+
 def _pools():
     def both(name, dtype, shape, data_format, *window, copies, large=False):
         options = {"data_format": data_format, **PALLAS}
@@ -162,4 +179,4 @@ def _scatters():
     yield from islice(large("full scalar memory", "float32", 300_000_000, 33_000, ()), 1, 2)
 
 
-CASES = (*_thresholds(), *_sums(), *_pools(), *_scatters())
+CASES = (*_thresholds(), *_sums(), *_normalizations(), *_pools(), *_scatters())

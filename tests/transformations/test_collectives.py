@@ -49,6 +49,20 @@ def test_norm_keeps_its_range_in_one_small_collective(mesh):
     assert collectives(lowered) == [("all-reduce", 3 * 9)]
 
 
+def test_normalize_exchanges_only_the_sums_of_split_rows(mesh):
+    x, cotangent = normal((3, 64)) * np.float32([[1], [1e30], [1e-30]]), normal((3, 64), seed=1)
+
+    def step(x, cotangent):
+        unit, pull_back = jax.vjp(jax_ops.normalize, x)
+        return unit, *pull_back(cotangent)
+
+    (unit, gradient), lowered = run(mesh, step, [x, cotangent], [P(None, ALL)] * 2)
+    assert_close(unit, reference.normalize(x))
+    expected, magnitude = reference.normalize_grad(x, cotangent)
+    assert_close(gradient, expected, magnitude=magnitude)
+    assert all(name == "all-reduce" and size <= 2 * 3 * 3 for name, size in collectives(lowered))
+
+
 def test_sharded_sums_are_rounded_once(mesh):
     """The loss fits where a square doesn't, and float16 shards overflow only together."""
     arrays = [

@@ -10,7 +10,7 @@ ASCEND_950 = Profile(
     name="ascend950",
     backend=None,
     strategies=frozenset(
-        {"flat", "broadcast", "direct", "grouped", "separate"}
+        {"flat", "broadcast", "direct", "grouped", "separate", "resident"}
         | {"planes", "aligned", "halo", "gather", "elements", "indices", "columns"}
     ),
     cores=64,

@@ -22,7 +22,7 @@ CPU = Profile(
     name="cpu",
     backend="native",
     strategies=frozenset(
-        {"flat", "broadcast", "direct", "grouped", "joined"}
+        {"flat", "broadcast", "direct", "grouped", "joined", "resident", "reread"}
         | {"planes", "aligned", "halo", "volumes", "places"}
         | {"elements", "indices", "columns", "rows"}
     ),

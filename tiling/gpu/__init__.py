@@ -4,18 +4,19 @@ from ..common import COMMON
 from ..planner import Planners
 from ..problems.elementwise import ElementwiseProblem
 from ..problems.pooling import PoolProblem
-from ..problems.reduction import ReductionProblem
+from ..problems.reduction import NormalizeProblem, ReductionProblem
 from ..problems.scatter import ScatterProblem
 from ..profile import Profile
 from .pooling import plan_pool
 from .scatter import plan_scatter
-from .streaming import plan_elementwise, plan_reduction
+from .streaming import plan_elementwise, plan_normalize, plan_reduction
 
 H100 = Profile(
     name="h100",
     backend="gpu",
     strategies=frozenset(
-        {"flat", "broadcast", "direct", "grouped", "separate", "gather", "elements", "indices"}
+        {"flat", "broadcast", "direct", "grouped", "separate", "resident"}
+        | {"gather", "elements", "indices"}
     ),
     cores=132,
     bytes_per_core=16 << 10,
@@ -33,6 +34,7 @@ PLANNERS: Planners = {
     **COMMON,
     ElementwiseProblem: plan_elementwise,
     ReductionProblem: plan_reduction,
+    NormalizeProblem: plan_normalize,
     PoolProblem: plan_pool,
     ScatterProblem: plan_scatter,
 }

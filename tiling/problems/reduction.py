@@ -6,7 +6,7 @@ from math import prod
 
 from ..plan import Plan, ravel, taker_of
 from ..planner import Problem
-from ..profile import Shape
+from ..profile import Profile, Shape
 from ..view import View
 
 
@@ -26,6 +26,11 @@ class ReductionPlan(Plan):
     @property
     def reduced(self) -> tuple[bool, ...]:
         return tuple(axis == "reduced" for axis in self.axes)
+
+    @property
+    def has_whole_rows(self) -> bool:
+        """Whether it is a plan for `normalize`, and not just for sums."""
+        return self.strategy in ("resident", "reread")
 
     @property
     def steps(self) -> int:
@@ -73,6 +78,29 @@ class ReductionProblem(Problem):
     @property
     def _idle(self) -> str:
         return "zeros" if self.outputs else "empty"
+
+
+@dataclass(frozen=True)
+class NormalizeProblem(ReductionProblem):
+    """Sums each *row*, which is all of the reduced axes, and then rewrites it.
+
+    In a "resident" plan the rows stay in the scratch meanwhile, and in a "reread" plan they don't.
+    If one core can't take a whole row, the plan is that of the sums alone.
+    """
+
+    operands: int
+    """x, or for the gradient a cotangent too."""
+
+    @property
+    def traffic(self) -> int:
+        return (self.operands + 1) * super().traffic
+
+    def plan_sums(self, profile: Profile, strategy: str | None) -> Plan:
+        return ReductionProblem(self.shape, self.reduced, self.itemsize).plan(profile, strategy)
+
+    @property
+    def _idle(self) -> str:
+        return "empty"
 
 
 @dataclass(frozen=True, kw_only=True)

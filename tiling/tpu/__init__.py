@@ -6,12 +6,12 @@ from ..common import COMMON
 from ..planner import Planners
 from ..problems.elementwise import ElementwiseProblem
 from ..problems.pooling import PoolProblem
-from ..problems.reduction import ReductionProblem
+from ..problems.reduction import NormalizeProblem, ReductionProblem
 from ..problems.scatter import ScatterProblem
 from ..profile import Profile
 from .pooling import plan_pool
 from .scatter import plan_sweep
-from .streaming import plan_elementwise, plan_reduction
+from .streaming import plan_elementwise, plan_normalize, plan_reduction
 
 VMEM_BYTES = 16 << 20
 """What every TPU gives a kernel. Only a tile that can't be made smaller exceeds `scratch_bytes`."""
@@ -21,7 +21,7 @@ TPU_V5E = Profile(
     backend="tpu",
     strategies=frozenset(
         {"flat", "broadcast", "direct", "separate", "planes", "aligned", "halo"}
-        | {"elements", "indices"}
+        | {"resident", "elements", "indices"}
     ),
     cores=1,
     bytes_per_core=1 << 20,
@@ -40,6 +40,7 @@ PLANNERS: Planners = {
     **COMMON,
     ElementwiseProblem: plan_elementwise,
     ReductionProblem: plan_reduction,
+    NormalizeProblem: plan_normalize,
     PoolProblem: plan_pool,
     ScatterProblem: plan_sweep,
 }

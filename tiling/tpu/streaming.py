@@ -1,8 +1,9 @@
 """Tiles the kernels that read each element once, in the order in which a TPU stores the axes."""
 
-from ..common import elementwise, reduction
+from ..common import elementwise, normalization, reduction
+from ..plan import Plan
 from ..problems.elementwise import ElementwisePlan, ElementwiseProblem
-from ..problems.reduction import ReductionPlan, ReductionProblem
+from ..problems.reduction import NormalizeProblem, ReductionPlan, ReductionProblem
 from ..profile import Profile, Shape
 from ..tiler import Tiler
 from .layout import as_stored
@@ -34,6 +35,23 @@ def plan_reduction(
         periods = (*(1 for _ in view.shape[2:]), profile.block[-1], 1)
     tiler = Tiler(view.shape, profile, itemsize, cost, profile.cores_for(problem.traffic), periods)
     return reduction.grown(problem, view, tiler, strategy)
+
+
+def plan_normalize(problem: NormalizeProblem, profile: Profile, strategy: str | None) -> Plan:
+    view, itemsize = as_stored(problem.view, profile, problem.itemsize), problem.itemsize
+    if len(view.shape) == 1:
+        view = view._replace(shape=(1, *view.shape), kinds=(True, *view.kinds))
+
+    def cost(tile: Shape) -> int:
+        # A value for each row is padded to whole vectors, like any other.
+        rows = tuple(1 if reduced else n for n, reduced in zip(tile, view.kinds, strict=True))
+        arrays = (problem.operands + 1) * itemsize + problem.operands * _SPILLED_BYTES
+        return profile.footprint(tile, arrays) + profile.footprint(rows, 2 * _SPILLED_BYTES)
+
+    tiler = Tiler(view.shape, profile, itemsize, cost, profile.cores_for(problem.traffic))
+    if not normalization.with_whole_rows(view, tiler).fits:
+        return problem.plan_sums(profile, strategy)
+    return normalization.grown(view, tiler)
 
 
 def sums_of(sizes: Shape, reduced: tuple[bool, ...], summed: int = 1) -> Shape:

@@ -2,6 +2,7 @@
 
 from .base import check, plans
 from .elementwise import Relu, Threshold, ThresholdGrad
+from .normalization import Normalize
 from .pooling import Pool, PoolGrad, Unpool
 from .reduction import Clip, L2Loss, Norm, Tree
 from .scatter import Scatter, Segment
@@ -10,6 +11,7 @@ __all__ = [
     "Clip",
     "L2Loss",
     "Norm",
+    "Normalize",
     "Pool",
     "PoolGrad",
     "Relu",

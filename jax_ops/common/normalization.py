@@ -1,0 +1,47 @@
+"""`normalize` and its gradient, given each row's sum of squares. A row is what has one norm."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .numerics import scales
+
+
+class Rows(NamedTuple):
+    """How to get from a value for each element to one for each row, and back."""
+
+    sum: Callable[[Array], Array]
+    spread: Callable[[Array], Array]
+
+
+def normalized(operands: list[Array], total: Array, scale: Array, eps: float, rows: Rows) -> Array:
+    """For the operands (x,), the normalized rows. For (cotangent, x), the gradient of x."""
+    *cotangents, x = (operand.astype(total.dtype) for operand in operands)
+    shift, divisor, is_clamped = divisors(total, scale, eps)
+    shift, divisor = rows.spread(shift), rows.spread(divisor)
+    if not cotangents:
+        return x * shift / divisor
+    (cotangent,), weight = cotangents, 1 / divisor
+    unit = x * shift * weight
+    projection = jnp.where(is_clamped, 0, rows.sum(cotangent * unit))
+    across = cotangent - unit * rows.spread(projection)
+    return jnp.where(shift == 0, 0, across) * shift * weight
+
+
+def divisors(total: Array, scale: Array, eps: float) -> tuple[Array, Array, Array]:
+    """Writes `max(norm, eps)`, which may be out of range, as `divisor / shift`.
+
+    The shift is a power of two, or 0 where that maximum is 0. Also returns where it is `eps`.
+    """
+    up, step = scales(total.dtype)[-1], 2.0 ** jnp.finfo(total.dtype).bits
+    shift = jnp.where(scale < 1, 1 / step, jnp.where(scale > 1, step, scale))
+    rescale = jnp.where(scale < 1, up / step, jnp.where(scale > 1, step / up, scale))
+    is_zero = total == 0
+    # The root of 1 in place of 0 keeps every derivative finite.
+    divisor = jnp.sqrt(jnp.where(is_zero, 1, total)) * rescale
+    if not eps:
+        return jnp.where(is_zero, 0, shift), divisor, is_zero
+    is_clamped = is_zero | (divisor < eps * shift)
+    return jnp.where(is_clamped, 1, shift), jnp.where(is_clamped, eps, divisor), is_clamped
