@@ -4,7 +4,22 @@ Every operator takes `implementation=`: None for the platform's kernel, with XLA
 serve the call; or "native", "pallas" or "xla", which raise NotImplementedError and never fall back.
 """
 
+import os as _os
+
+if not _os.path.isdir(_os.path.join(__path__[0], "tiling")):
+    # A checkout with no symbolic links, where tiling/ and pallas/ lie only beside this folder.
+    __path__.append(_os.path.dirname(__path__[0]))
+
 from .explanation import explain
+from .ops.adaptive_pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
+from .ops.avg_pooling import avg_pool1d, avg_pool2d, avg_pool3d
 from .ops.elementwise import relu, threshold, threshold_grad
 from .ops.pooling import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
 from .ops.pooling_1d_2d import (
@@ -17,13 +32,24 @@ from .ops.pooling_1d_2d import (
 )
 from .ops.reduction import euclidean_norm, l2_loss, normalize
 from .ops.scatter import scatter_nd_add, scatter_nd_max, scatter_nd_min
-from .ops.segments import segment_max, segment_min
+from .ops.segment_argmax import segment_argmax, segment_argmin
+from .ops.segment_softmax import segment_softmax
+from .ops.segments import segment_max, segment_mean, segment_min, segment_sum
 from .ops.trees import clip_by_global_norm, global_norm, tree_l2_loss
 from .ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "clip_by_global_norm",
     "euclidean_norm",
     "explain",
@@ -46,8 +72,13 @@ __all__ = [
     "scatter_nd_add",
     "scatter_nd_max",
     "scatter_nd_min",
+    "segment_argmax",
+    "segment_argmin",
     "segment_max",
+    "segment_mean",
     "segment_min",
+    "segment_softmax",
+    "segment_sum",
     "threshold",
     "threshold_grad",
     "tree_l2_loss",

@@ -49,6 +49,8 @@ class Profile:
 
     scratch_bytes: int
     """Fast memory for one core's tiles."""
+    cache_bytes: int = 32 << 20
+    """The last level of a CPU's cache, which its cores share."""
     staged: bool = False
     """Whether operands are copied to the scratch, padded and double-buffered, not just cached."""
     reserved_bytes: int = 0
@@ -68,6 +70,8 @@ class Profile:
     """A GPU's, such as "9.0", if it is known. It decides which compiler takes the kernels."""
     block: Shape = ()
     """Memory is laid out in blocks of this shape, and the last axes are cut between them."""
+    held_vectors: int = 16
+    """On a TPU, the size of a value that stays in registers beside a few others like it."""
     scalar_bytes: int = 0
     """Fast memory for single values, where that is apart from the scratch."""
     channels_on_lanes: bool = False
@@ -92,6 +96,10 @@ class Profile:
         """How many cores are worth using to move `traffic` bytes."""
         worthwhile = traffic // self.bytes_per_core
         return min(self.cores, worthwhile) if worthwhile >= self.least_shares else 1
+
+    def outgrows_cache(self, size: int) -> bool:
+        """Whether that many bytes won't stay cached, beside all else that passes through."""
+        return 2 * size > self.cache_bytes
 
     def tiles_for(self, cores: int) -> int:
         """How many tiles keep `cores` cores evenly busy."""

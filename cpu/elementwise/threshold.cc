@@ -26,10 +26,7 @@ void threshold_as(const Call& call, const Array& passed, const Array& x, const A
   auto of_passed = layout(passed, "passed_shape"), of_x = layout(x, "x_shape");
   T limit = from_bits<T>(call.integer("limit")), fill = from_bits<T>(call.integer("fill"));
 
-  // Buffers this large won't stay in the cache together, so the result is stored past the cache.
-  constexpr int64_t kCacheBytes = 16 << 20;
-  bool large = out.bytes() + x.bytes() + (&passed == &x ? 0 : passed.bytes()) > kCacheBytes;
-  bool streams = large && loop.starts_runs_on_lines(out, tiling);
+  bool streams = call.integer("past_cache") && loop.starts_runs_on_lines(out, tiling);
   auto select = [=](auto n, T* to, auto kept, auto value) JAX_OPS_INLINE {
     using V = Vec<T, n>;
     V thresholded = at_most<T>(value, splat<V>(limit)) ? splat<V>(fill) : kept;

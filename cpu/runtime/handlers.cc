@@ -135,3 +135,7 @@ EXPORT_KERNEL(gather_rows);
 EXPORT_KERNEL(count_ties);
 EXPORT_KERNEL(share_ties);
 EXPORT_KERNEL(gather_ties);
+EXPORT_KERNEL(scatter_arg);
+EXPORT_KERNEL(sort_edges);
+EXPORT_KERNEL(propagate);
+EXPORT_KERNEL(edge_dot);

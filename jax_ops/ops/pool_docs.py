@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .pool_shapes import FORMATS
+from .pool_layout import FORMATS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -12,24 +12,31 @@ _FLAT_INDEX = {1: "w", 2: "h * W + w", 3: "(d * H + h) * W + w"}
 
 _RULES = """\
 The first maximum wins a tie, and padding never wins. A NaN beats every number, and the last NaN
-wins. Only the winner gets a gradient. A dilated window with no tap inside the input gives -inf.
+wins. Only the winner gets a gradient. A window with no tap inside the input gives the lowest value.
 
-An axis of length `n` gives `(n + 2 * padding - dilation * (kernel_size - 1) - 1) / stride + 1`
-outputs. That is rounded down, or up with `ceil_mode`, and must be at least 1."""
+An axis of length `n` gives `(n + low + high - dilation * (kernel_size - 1) - 1) / stride + 1`
+outputs, where `low` and `high` are its padding.
+That is rounded down, or up with `ceil_mode`, and must be at least 1."""
 
 _INPUT = """\
-  x: A float array in `data_format`, with or without the batch axis N. Batch and channels may be
-    empty, but spatial axes may not."""
+  x: An array of floats, integers or bools in `data_format`. N stands for any number of batch axes,
+    or none. Batch and channels may be empty, but spatial axes may not."""
 
-_WINDOW = """\
-  kernel_size: How many inputs (taps) a window reads along an axis. This and the next three
-    arguments are static integers, or sequences with one entry or one for each spatial axis.
+_SIZE_STRIDE_PADDING = """\
+  kernel_size: How many inputs (taps) a window reads along an axis. This, stride, padding and
+    dilation are static integers, or sequences with one entry or one for each spatial axis.
   stride: The step between windows. None or an empty sequence means `kernel_size`.
-  padding: The padding at both ends of an axis, from 0 to `kernel_size // 2`. Without `ceil_mode`,
-    it may also be "VALID" (none) or "SAME" (enough for `ceil(n / stride)` outputs from `n` inputs).
-  dilation: The step between the taps of a window.
+  padding: For an axis, one number for both ends, from 0 to `kernel_size // 2`; or a `(low, high)`
+    pair of any size from 0, as in `[(0, 1)]`. Without `ceil_mode`, it may also be "VALID" (none) or
+    "SAME" (enough for `ceil(n / stride)` outputs from `n` inputs), in either letter case."""
+
+_DILATION = "  dilation: The step between the taps of a window."
+
+_CEIL_MODE = """\
   ceil_mode: Whether to keep a last window that overhangs the padded input. It is kept only if it
     starts before the input ends."""
+
+_WINDOW = f"{_SIZE_STRIDE_PADDING}\n{_DILATION}\n{_CEIL_MODE}"
 
 _DATA_FORMAT = """\
   data_format: "{channels_first}" for channels first, or "{channels_last}" for channels last."""
@@ -71,7 +78,7 @@ Pass the window arguments that the pool was given. An index outside the input is
 the input but outside its own window may be added or dropped.
 
 Args:
-  x: The pool's input: a float array in `data_format`, with or without the batch axis N. Only its
+  x: The pool's input: a float array in `data_format`, with any number of batch axes. Only its
     shape and dtype are read.
   grad: The gradient of the pool's result, with that result's shape and the dtype of `x`.
   argmax: Integers with the shape of `grad`: the flat indices `{{flat_index}}` that
@@ -85,24 +92,85 @@ Returns:
 
 UNPOOL = f"""\
 Of equal indices the last wins, and only the winner gets a gradient. An index outside the output is
-dropped. `kernel_size`, `stride` and `padding` only set the default `output_size`.
+dropped. `kernel_size`, `stride` and `padding` only set the default `output_size`. An eager call
+warns if that default is too small for an index.
 
 Args:
-  y: A float array in `data_format`, with or without the batch axis N. No spatial axis may be empty.
+  y: An array of floats, integers or bools in `data_format`, with any number of batch axes. No
+    spatial axis may be empty.
   argmax: Integers with the shape of `y`: flat indices `{{flat_index}}` in the output, as
     `max_pool{{rank}}d_with_argmax` returns them.
   kernel_size: The pool's window size. This and the next three arguments are static. Each is an
     integer, or a sequence with one entry or one for each spatial axis.
   stride: The pool's stride. None or an empty sequence means `kernel_size`.
-  padding: The pool's padding: from 0 to `kernel_size // 2`, or "VALID" or "SAME".
-  output_size: The result's spatial shape. By default an axis of length `n` becomes
-    `(n - 1) * stride - 2 * padding + kernel_size`. Pass the spatial shape of the pool's input if
-    the pool left some of it out, or used `ceil_mode`, dilation or "SAME".
+  padding: The pool's padding: numbers, `(low, high)` pairs, "VALID" or "SAME".
+  output_size: The result's shape, whole or only its spatial axes. Pass that of the pool's input.
+    The default, `(n - 1) * stride - low - high + kernel_size` for an axis of length `n`, is wrong
+    if the pool left some of its input out, or used `ceil_mode`, dilation or "SAME".
 {_DATA_FORMAT}
 {_IMPLEMENTATION}
 
 Returns:
   An array in the dtype and format of `y`: zeros, with each `y` written at its `argmax`."""
+
+_FLOAT_INPUT = """\
+  x: A float array in `data_format`. N stands for any number of batch axes, or none. Batch and
+    channels may be empty, but spatial axes may not."""
+
+AVG_POOL = f"""\
+The output's size is that of max pooling. 16-bit floats are summed in float32 and rounded once. A
+window with no tap inside the input gives 0. The gradient keeps nothing from the forward pass.
+
+Args:
+{_FLOAT_INPUT}
+{_SIZE_STRIDE_PADDING}
+{_CEIL_MODE}
+  count_include_pad: Whether the divisor counts the taps in the padding. It never counts those that
+    `ceil_mode` hangs past the padding.
+  divisor_override: A static integer other than 0 that replaces the divisor. 1 gives sums.
+{_DILATION}
+{_DATA_FORMAT}
+{_IMPLEMENTATION}
+
+Returns:
+  The means, in the dtype and format of `x`."""
+
+_ADAPTIVE_RULE = """\
+Along an axis of length `n` with `o` outputs, window `i` is
+`[floor(i * n / o), ceil((i + 1) * n / o))`. `o` may exceed `n`."""
+
+_OUTPUT_SIZE = """\
+  output_size: A static integer of at least 0, or a sequence with one for each spatial axis. An
+    entry of None keeps that axis. 1 gives a global pool."""
+
+ADAPTIVE_AVG_POOL = f"""\
+{_ADAPTIVE_RULE}
+
+16-bit floats are summed in float32 and rounded once.
+
+Args:
+{_FLOAT_INPUT}
+{_OUTPUT_SIZE}
+{_DATA_FORMAT}
+{_IMPLEMENTATION}
+
+Returns:
+  The means, in the dtype and format of `x`."""
+
+ADAPTIVE_MAX_POOL = f"""\
+{_ADAPTIVE_RULE}
+
+The first maximum wins a tie. A NaN beats every number, and the last NaN wins. Only the winner gets
+a gradient.
+
+Args:
+{_INPUT}
+{_OUTPUT_SIZE}
+{_DATA_FORMAT}
+{_IMPLEMENTATION}
+
+Returns:
+  The maxima, in the dtype and format of `x`."""
 
 
 def documented(text: str, rank: int) -> Callable[[Function], Function]:

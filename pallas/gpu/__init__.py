@@ -9,7 +9,7 @@ from ...common.backend import Backend, Entry, needing_whole_rows
 from ...common.numerics import is_common
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
-from . import compilers, elementwise, normalization, pooling, pooling_grad, reduction, scatter
+from . import compilers, edges, elementwise, normalization, pooling, pooling_grad, reduction, scatter
 
 
 def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:
@@ -27,7 +27,7 @@ def _uncommon_or_too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | N
 
 def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | None:
     windows = plan.problem.windows
-    if any(window.inputs + window.padding + window.span >= 2**31 for window in windows):
+    if any(window.extent >= 2**31 for window in windows):
         return "the GPU kernels take axes of under 2³¹ elements, padding and window included"
     return _too_large(plan, arrays)
 
@@ -46,6 +46,8 @@ BACKEND = Backend(
         "scatter": Entry(scatter.scatter, _too_large),
         "count_ties": Entry(scatter.count_ties, _too_large),
         "gather_ties": Entry(scatter.gather_ties, _too_large),
+        "propagate": Entry(edges.propagate, _too_large),
+        "edge_dot": Entry(edges.edge_dot, _too_large),
     },
     compiler=lambda profile, asked: compilers.choose(profile.compute_capability, asked),
 )

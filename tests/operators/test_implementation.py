@@ -85,14 +85,18 @@ def test_pallas_by_name_runs_on_any_machine(record):
     assert_close(record.call(implementation="pallas"), record.call(implementation="xla"))
 
 
-@for_records(FAMILIES)
 @pytest.mark.parametrize(
-    ("backend", "dtype"),
-    [("native", "float64"), ("tpu", "float64"), ("tpu", "float16")],
+    ("backend", "dtype", "name"),
+    [
+        (backend, dtype, name)
+        for backend, dtype in [("native", "float64"), ("tpu", "float64"), ("tpu", "float16")]
+        for name in FAMILIES
+        if not RECORDS[name].is_served(BACKENDS[backend], dtype)
+    ],
     indirect=["backend"],
 )
-def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, record, x64):
-    assert not backend.serves(dtype)
+def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, name, x64):
+    record = RECORDS[name]
     operands = record.operands_in(dtype)
     with pytest.raises(NotImplementedError, match=f"can't serve this call: .*({dtype}|64-bit)"):
         record.call(**operands, implementation=backend.dispatch)

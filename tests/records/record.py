@@ -42,8 +42,12 @@ class Record:
     tier: Tier = Tier.VARIANT
     dtypes: tuple
     """Every dtype that the operator takes for its values. It must refuse the others."""
+    not_native: tuple = ()
+    """Those of them, beside float64, that the native kernel leaves to XLA."""
     rare_dtypes: tuple = ()
     """Those of `RARE_DTYPES` that it takes too, which have tests of their own."""
+    native_float64: bool = False
+    """Whether its native kernels take float64."""
 
     sample: Callable
     """Given a `Sampler`, returns the operands of one small call, by keyword."""
@@ -60,8 +64,8 @@ class Record:
     """The operands that get a gradient. That of any other float operand is zero."""
     linear: tuple = ()
     """The operands in which the operator is jointly linear, and which JAX can transpose."""
-    degree: int = 1
-    """Scaling the differentiable operands scales the result by this power."""
+    degree: int | None = 1
+    """Scaling the differentiable operands scales the result by this power, if by any."""
 
     specs: tuple
     """Splits each array's batch over the mesh axis "x", and its channels over "y"."""
@@ -79,6 +83,9 @@ class Record:
     """Given a `Drawer`, returns a case from `tests.operators.cases` for the property tests."""
     examples: int
     """How many cases to draw on the native back end. It is also their weight in the family."""
+
+    def is_served(self, backend, dtype):
+        return backend.serves(dtype) or (backend.name == "native" and self.native_float64)
 
     def operands(self, seed=0):
         return self.sample(Sampler(seed))

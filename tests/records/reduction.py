@@ -87,7 +87,7 @@ _NORMALIZE = Record(
     name="normalize",
     tier=Tier.FAMILY,
     dtypes=ALL_FLOATS,
-    sample=lambda make: make.floats(x=(4, 2, 6)),
+    sample=lambda make: make.floats(x=(4, 4, 6)),
     attributes={"axis": 1},
     reference=partial(reference.normalize, axis=1),
     errors=[
