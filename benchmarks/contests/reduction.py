@@ -42,9 +42,9 @@ def norm(shape: Shape, axis: int | Shape | None, dtype: str = "float32") -> Cont
     )
 
 
-def normalize(shape: Shape, axis: int = -1, dtype: str = "float32") -> Contest:
+def normalize(shape: Shape, axis: int | Shape = -1, dtype: str = "float32") -> Contest:
     def divided(x: Array) -> Array:
-        return x / jnp.maximum(jnp.linalg.norm(x, axis=axis, keepdims=True), 1e-12)
+        return x / jnp.maximum(jnp.linalg.vector_norm(x, axis=axis, keepdims=True), 1e-12)
 
     def multiplied(x: Array) -> Array:
         return x * lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis, keepdims=True), 1e-24))

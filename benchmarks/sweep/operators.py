@@ -101,6 +101,7 @@ OPERATORS = {
     "relu": Operator(partial(_whole, elementwise.relu, _INTEGERS)),
     "threshold_grad": Operator(_threshold_grad),
     "euclidean_norm": Operator(partial(_along_axes, reduction.norm, ("int32",))),
+    "normalize": Operator(partial(_along_axes, reduction.normalize, ())),
     "tree_l2_loss": Operator(partial(_tree, trees.tree_l2_loss)),
     "global_norm": Operator(partial(_tree, trees.global_norm)),
     "clip_by_global_norm": Operator(partial(_tree, trees.clip_by_global_norm), has_step=False),

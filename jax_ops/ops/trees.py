@@ -136,9 +136,9 @@ def _traced_clip(tree: Tree, max_norm: Array, dispatch: DispatchOptions) -> tupl
     # The ratio max_norm / norm may underflow even where the clipped leaves are in range, so the
     # leaves are scaled in two steps.
     root = jnp.sqrt(jnp.where(within, 1, total))
-    factor, divisor = split_norm(root, jax.lax.stop_gradient(jnp.where(within, 1, scale)))
-    factor = jnp.where(within, 1, factor)
-    ratio = jnp.where(within, 1, jnp.where(within, 1, max_norm) / divisor)
+    unit, divisor = split_norm(root, jax.lax.stop_gradient(jnp.where(within, 1, scale)))
+    factor = 1 / jnp.where(within, 1, unit)
+    ratio = jnp.where(within, 1, max_norm) / jnp.where(within, 1, divisor)
 
     def clip(leaf: Array) -> Array:
         return leaf if leaf.dtype == jax.dtypes.float0 else multiplied(leaf, factor, ratio)

@@ -100,9 +100,9 @@ class NormTangent(_NormDerivative):
 
     def decompose(self, *operands: Array) -> Arrays:
         tangent, total, scale, x = operands
-        factor, divisor = split_norm(_root(total), lax.stop_gradient(scale))
+        unit, divisor = split_norm(_root(total), lax.stop_gradient(scale))
         along = sum(
-            jnp.sum(t.astype(total.dtype) * _direction(part, self.axes, factor), self.axes)
+            jnp.sum(t.astype(total.dtype) * _direction(part, self.axes, 1 / unit), self.axes)
             for t, part in zip(parts(tangent), parts(x), strict=True)
         )
         return [jnp.where(total == 0, 0, along / divisor)]
@@ -126,8 +126,8 @@ def pull_back(
     length = jnp.where(total == 0, 0, cotangents[0].astype(total.dtype))
     for of_total in cotangents[1:2]:
         length += of_total * root * (2 * scale)
-    factor, divisor = split_norm(root, scale)
-    length /= divisor
+    unit, divisor = split_norm(root, scale)
+    factor, length = 1 / unit, length / divisor
     if len(operands) == 1:
         return [multiplied(jnp.conj(operands[0]), over(axes[0], factor), over(axes[0], length))]
 
@@ -180,12 +180,13 @@ def _direction(x: Array, axes: tuple[int, ...], factor: Array) -> Array:
 
 
 def split_norm(root: Array, scale: Array) -> tuple[Array, Array]:
-    """Writes `1 / norm`, which may be out of range, as `factor / divisor`.
+    """Writes the norm, which may be out of range, as `unit * divisor`.
 
-    The factor is a power of two that makes the divisor about 1, so `(x * factor) * (y / divisor)`
-    stays in range. It also takes no division for each element, which is slow to compile and run.
+    The unit is a power of two that makes the divisor about 1, so `(x * (1 / unit)) * (y / divisor)`
+    stays in range. Let each of those two factors end in its division: XLA then computes it once,
+    where it would repeat cheaper steps for every element, and compile them for every leaf.
     """
     limits = jnp.finfo(root.dtype)
-    factor = lax.reduce_precision(1.5 * scale / lax.stop_gradient(root), limits.nexp, 0)
-    factor = jnp.clip(factor, limits.tiny, 1 / limits.tiny)
-    return factor, root * (factor / scale)
+    unit = lax.reduce_precision(0.75 * lax.stop_gradient(root) / scale, limits.nexp, 0)
+    unit = jnp.clip(unit, limits.tiny, 1 / limits.tiny)
+    return unit, root / (unit * scale)

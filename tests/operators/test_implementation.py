@@ -9,9 +9,9 @@ import pytest
 import jax_ops
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
-from tests.records import FAMILIES
+from tests.records import FAMILIES, RECORDS
 from tests.records.marks import for_records
-from tests.support import assert_close, implementations_in, only, require_native
+from tests.support import BACKENDS, assert_close, implementations_in, only, require_native
 
 
 def gradient_of(function):

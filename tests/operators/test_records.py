@@ -21,11 +21,7 @@ def test_every_public_operator_has_one_record():
 @only("xla", "native")
 @for_all_records(DISTINCT)
 def test_the_sample_in_every_dtype(backend, record, x64):
-    def serves(dtype):
-        no_kernel = backend.name == "native" and dtype in record.not_native
-        return backend.serves(dtype) and not no_kernel
-
-    samples = [record.operands_in(dtype) for dtype in record.dtypes if serves(dtype)]
+    samples = [record.operands_in(dtype) for dtype in record.dtypes if record.is_served(backend, dtype)]
     function, _ = record.of_operands(implementation=backend.dispatch)
     results = jit_quickly(lambda samples: list(map(function, samples)), backend.dispatch)(samples)
     for operands, result in zip(samples, results, strict=True):

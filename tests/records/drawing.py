@@ -15,8 +15,7 @@ _LENGTHS = st.one_of(
 def drawn_cases(draw, records, backend, elements, x64=False):
     """Cases that `backend` serves, whose arrays have at most about `elements` elements."""
     record = draw(st.sampled_from([record for record in records for _ in range(record.examples)]))
-    refused = record.not_native if backend.name == "native" else ()
-    dtypes = [dtype for dtype in record.dtypes if dtype not in refused]
+    dtypes = [dtype for dtype in record.dtypes if record.is_served(backend, dtype)]
     return record.draw(Drawer(draw, dtypes, backend, elements, x64))
 
 
@@ -59,7 +58,7 @@ class Drawer:
 
     def dtype(self, names=None):
         """One of the record's by default. The 64-bit ones need x64, and are then favoured."""
-        names = [name for name in names or self.dtypes if self.backend.serves(name)]
+        names = [name for name in names if self.backend.serves(name)] if names else self.dtypes
         wide = [name for name in names if np.dtype(name).itemsize == 8]
         return self.choice(wide * 3 * self._x64 + [name for name in names if name not in wide])
 

@@ -85,7 +85,9 @@ class Record:
     """How many cases to draw on the native back end. It is also their weight in the family."""
 
     def is_served(self, backend, dtype):
-        return backend.serves(dtype) or (backend.name == "native" and self.native_float64)
+        if backend.name != "native":
+            return backend.serves(dtype)
+        return (backend.serves(dtype) or self.native_float64) and dtype not in self.not_native
 
     def operands(self, seed=0):
         return self.sample(Sampler(seed))

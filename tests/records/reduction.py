@@ -38,6 +38,7 @@ _NORM = Record(
     tier=Tier.FAMILY,
     dtypes=(*ALL_FLOATS, "int32"),
     rare_dtypes=("complex64", "float8_e4m3fn"),
+    native_float64=True,
     sample=lambda make: make.floats(x=(4, 2, 6)),
     attributes={"axis": 1},
     reference=partial(reference.euclidean_norm, axis=1),
@@ -66,6 +67,7 @@ _L2_LOSS = Record(
     tier=Tier.CORE,
     dtypes=ALL_FLOATS,
     rare_dtypes=("complex64", "float8_e4m3fn"),
+    native_float64=True,
     sample=lambda make: make.floats(x=(4, 6)),
     reference=reference.l2_loss,
     errors=[
@@ -87,6 +89,7 @@ _NORMALIZE = Record(
     name="normalize",
     tier=Tier.FAMILY,
     dtypes=ALL_FLOATS,
+    native_float64=True,
     sample=lambda make: make.floats(x=(4, 4, 6)),
     attributes={"axis": 1},
     reference=partial(reference.normalize, axis=1),

@@ -40,6 +40,7 @@ _GLOBAL_NORM = Record(
     tier=Tier.CORE,
     dtypes=ALL_FLOATS,
     rare_dtypes=("complex64", "float8_e4m3fn"),
+    native_float64=True,
     sample=_sample,
     reference=_norm,
     errors=[(TypeError, {"tree": _MIXED}, "['w'][1]", "int8", "float32")],
