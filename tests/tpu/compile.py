@@ -55,7 +55,7 @@ def data_elements(case):
     """The size from which an array counts. A small operand that is broadcast, or a sum, doesn't."""
     if case.kernel == "threshold":
         return jax.eval_shape(case.function, *case.types).size
-    if case.kernel == "sum_squares":
+    if case.kernel in ("sum_squares", "normalize", "normalize_grad"):
         return max(operand.size for operand in case.types)
     if case.kernel in ("pool", "pool_grad"):
         result = jax.tree.leaves(jax.eval_shape(case.function, *case.types))[0]
