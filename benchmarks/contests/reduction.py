@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array, lax
 
 import jax_ops
 
@@ -38,6 +39,21 @@ def norm(shape: Shape, axis: int | Shape | None, dtype: str = "float32") -> Cont
             lambda x: with_library_call(x).to(x.dtype),
             lambda x: x.square().sum(axis).sqrt().to(x.dtype),
         ],
+    )
+
+
+def normalize(shape: Shape, axis: int | Shape = -1, dtype: str = "float32") -> Contest:
+    def divided(x: Array) -> Array:
+        return x / jnp.maximum(jnp.linalg.vector_norm(x, axis=axis, keepdims=True), 1e-12)
+
+    def multiplied(x: Array) -> Array:
+        return x * lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis, keepdims=True), 1e-24))
+
+    return Contest(
+        operands=(normal(shape, dtype),),
+        ours=partial(jax_ops.normalize, axis=axis, eps=1e-12),
+        jax=[*_widened_and_not(divided, dtype), *_widened_and_not(multiplied, dtype)],
+        torch=[lambda x: torch.nn.functional.normalize(x, dim=axis)],
     )
 
 

@@ -63,7 +63,6 @@ def _avg_pool(name, pooling, attributes, means, draw):
         name=name,
         tier=_TIERS.get(name, Tier.VARIANT),
         dtypes=ALL_FLOATS,
-        not_native=(),
         sample=partial(pooling.sample, names=["x"]),
         attributes=attributes,
         reference=lambda x: means(x.shape, **attributes).of(x),

@@ -42,7 +42,7 @@ class Record:
     tier: Tier = Tier.VARIANT
     dtypes: tuple
     """Every dtype that the operator takes for its values. It must refuse the others."""
-    not_native: tuple = ("float64",)
+    not_native: tuple = ()
     """Those of them that the native kernels leave to XLA."""
     rare_dtypes: tuple = ()
     """Those of `RARE_DTYPES` that it takes too, which have tests of their own."""

@@ -20,7 +20,7 @@ def profile_of(machine: Machine) -> Profile:
         name="cpu",
         backend="native",
         strategies=frozenset(
-            {"flat", "broadcast", "direct", "grouped", "joined"}
+            {"flat", "broadcast", "direct", "grouped", "joined", "resident", "reread"}
             | {"planes", "aligned", "halo", "volumes", "places"}
             | {"elements", "indices", "columns", "rows", "sorted"}
         ),

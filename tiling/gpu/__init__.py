@@ -5,19 +5,20 @@ from ..planner import Planners
 from ..problems.edges import EdgeProblem
 from ..problems.elementwise import ElementwiseProblem
 from ..problems.pooling import PoolProblem
-from ..problems.reduction import ReductionProblem
+from ..problems.reduction import NormalizeProblem, ReductionProblem
 from ..problems.scatter import ScatterProblem
 from ..profile import Profile
 from .edges import plan_edges
 from .pooling import plan_pool
 from .scatter import plan_scatter
-from .streaming import plan_elementwise, plan_reduction
+from .streaming import plan_elementwise, plan_normalize, plan_reduction
 
 H100 = Profile(
     name="h100",
     backend="gpu",
     strategies=frozenset(
-        {"flat", "broadcast", "direct", "grouped", "separate", "gather", "elements", "indices"}
+        {"flat", "broadcast", "direct", "grouped", "separate", "resident"}
+        | {"gather", "elements", "indices"}
     ),
     cores=132,
     bytes_per_core=16 << 10,
@@ -35,6 +36,7 @@ PLANNERS: Planners = {
     **COMMON,
     ElementwiseProblem: plan_elementwise,
     ReductionProblem: plan_reduction,
+    NormalizeProblem: plan_normalize,
     PoolProblem: plan_pool,
     ScatterProblem: plan_scatter,
     EdgeProblem: plan_edges,

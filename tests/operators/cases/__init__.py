@@ -3,6 +3,7 @@
 from .averages import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool
 from .base import check, plans
 from .elementwise import Relu, Threshold, ThresholdGrad
+from .normalization import Normalize
 from .pooling import Pool, PoolGrad, Unpool
 from .reduction import Clip, L2Loss, Norm, Tree
 from .scatter import Scatter
@@ -15,6 +16,7 @@ __all__ = [
     "Clip",
     "L2Loss",
     "Norm",
+    "Normalize",
     "Pool",
     "PoolGrad",
     "Relu",
