@@ -45,9 +45,7 @@ class Backend:
     def serves(self, *dtypes):
         """Whether the kernels are documented to take operands and results of these dtypes."""
         dtypes = list(map(np.dtype, dtypes))
-        if self.name == "tpu":
-            return not any(dtype.itemsize == 8 or dtype == np.float16 for dtype in dtypes)
-        return self.name != "native" or np.dtype(np.float64) not in dtypes
+        return self.name != "tpu" or not any(d.itemsize == 8 or d == np.float16 for d in dtypes)
 
     def tiny(self, cores=3, scratch_bytes=None, strategy=None):
         """A dispatch on which small inputs take many tiles, on as many cores as they can."""
