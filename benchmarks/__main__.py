@@ -19,8 +19,8 @@ from .contenders import DEFAULT, ON_XLA
 from .headline import headline
 from .machine import Bandwidth, describe, measure_bandwidth
 from .measure import measure
-from .suites.accelerated import ACCELERATED
 from .rules import Rule
+from .suites.accelerated import ACCELERATED
 from .suites.averages import AVERAGES, EXTREMES
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
 from .suites.graphs import GRAPHS, gpu_graphs
@@ -28,7 +28,19 @@ from .suites.rules import RULES
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
 
-CPU_SECTIONS = [CPU_TARGETS, GRAPHS, AVERAGES, EXTREMES, SHAPES, GRADIENTS, SMALL, EAGER, FUSION, MODELS, ACCELERATED]
+CPU_SECTIONS = [
+    CPU_TARGETS,
+    GRAPHS,
+    AVERAGES,
+    EXTREMES,
+    SHAPES,
+    GRADIENTS,
+    SMALL,
+    EAGER,
+    FUSION,
+    MODELS,
+    ACCELERATED,
+]
 GPU_SECTIONS = [gpu_targets(), gpu_graphs(), EAGER, FUSION, MODELS, ACCELERATED]
 
 

@@ -62,7 +62,9 @@ class Explanation(tuple[Choice, ...]):
     def _table(self) -> tuple[list[tuple[str, ...]], list[str]]:
         notes = list(map(_notes, self))
         marks = {note: f"[{n}]" for n, note in enumerate(dict.fromkeys(chain(*notes)), 1)}
-        rows = [_cells(e, "".join(marks[n] for n in own)) for e, own in zip(self, notes, strict=True)]
+        rows = [
+            _cells(e, "".join(marks[n] for n in own)) for e, own in zip(self, notes, strict=True)
+        ]
         return [_HEADINGS, *rows], [f"{mark} {note}" for note, mark in marks.items()]
 
 

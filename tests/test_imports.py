@@ -24,7 +24,13 @@ _ALLOWED = {
     "common": _FOUNDATION,
     "primitives": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives"),
     "ops": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops"),
-    "rewriting": (*_FOUNDATION, "jax_ops.core", "jax_ops.primitives", "jax_ops.ops", "jax_ops.rewriting"),
+    "rewriting": (
+        *_FOUNDATION,
+        "jax_ops.core",
+        "jax_ops.primitives",
+        "jax_ops.ops",
+        "jax_ops.rewriting",
+    ),
     "self_check": (*_JAX, "jaxlib", "jax_ops"),
     "": (*_JAX, "jax_ops", "optax"),
 }
@@ -102,7 +108,8 @@ def test_nothing_lies_loose_beside_the_public_names():
     assert {file.stem for file in _folder("").glob("*.py")} == {
         "__init__",
         "__main__",
-        "acceleration", "explanation",
+        "acceleration",
+        "explanation",
         "optax",
     }
 

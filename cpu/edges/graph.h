@@ -58,9 +58,10 @@ class Graph {
   template <class T>
   const T* data(Field field) const {
     if (!has(field)) return nullptr;
-    int64_t size = field == kTarget || field == kTargetKey   ? checked_product(rows, width)
-                   : field == kSource || field == kSourceKey ? checked_product(source_rows, width)
-                                                             : checked_product(edges.count(), heads);
+    int64_t size = field == kTarget || field == kTargetKey ? checked_product(rows, width)
+                   : field == kSource || field == kSourceKey
+                       ? checked_product(source_rows, width)
+                       : checked_product(edges.count(), heads);
     require(arrays_[field]->size == size, "an operand does not have the planned size");
     require(arrays_[field]->dtype == kDType<T>, "the buffers differ in dtype");
     return arrays_[field]->as<T>();
@@ -137,9 +138,8 @@ class Keys {
   template <int n>
   JAX_OPS_INLINE auto where_tied(Vec<H, n> values, const Ends& ends, int64_t column, int64_t head,
                                  bool each) const {
-    auto scale = [&](const PerHead<H>& scales) JAX_OPS_INLINE {
-      return load_per_head<n>(scales.at(ends.edge, head), each);
-    };
+    auto scale = [&](const PerHead<H>& scales)
+                     JAX_OPS_INLINE { return load_per_head<n>(scales.at(ends.edge, head), each); };
     auto of_target = load<n>(target_ + ends.target + column) * scale(target_scale_);
     auto of_source = load<n>(source_ + ends.source + column) * scale(source_scale_);
     return of_target == of_source ? values : 0;

@@ -1,8 +1,10 @@
-// Combines sorted entries into their rows, in tiles of equal work however the rows differ in length.
+// Combines sorted entries into their rows, in tiles of equal work however the rows differ in
+// length.
 //
 // The work is a path with a step for each entry, and one for the end of each row (Merrill and
-// Garland's merge path). A tile writes the rows that lie wholly inside it. It sets aside its part of
-// its first and last rows, and once all tiles are done, the one in which a row ends adds these up.
+// Garland's merge path). A tile writes the rows that lie wholly inside it. It sets aside its part
+// of its first and last rows, and once all tiles are done, the one in which a row ends adds these
+// up.
 #pragma once
 
 #include "edges/graph.h"
@@ -82,7 +84,8 @@ class MergePath {
   void run(const Fold<H>& fold) const {
     const int64_t tiles = graph_.tiling.tiles();
     graph_.workers.run(tiles, [&](int64_t tile, int64_t worker) { walk(tile, worker, fold); });
-    graph_.workers.run(tiles, [&](int64_t tile, int64_t worker) { finish_first_row(tile, worker); });
+    graph_.workers.run(tiles,
+                       [&](int64_t tile, int64_t worker) { finish_first_row(tile, worker); });
   }
 
  private:

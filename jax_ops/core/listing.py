@@ -37,7 +37,9 @@ def _choices(jaxpr: Jaxpr, device: Profile | str, placement: _Placement) -> Iter
             yield from choices
         elif note.kind == "replaces":
             yield from (replace(choice, replaces=note.text) for choice in choices)
-        elif re.search("window|scatter|select_and", equation.primitive.name):  # A derivative has other steps.
+        elif re.search(
+            "window|scatter|select_and", equation.primitive.name
+        ):  # A derivative has other steps.
             yield Choice(equation.primitive.name, "xla", note.text, None)
 
 

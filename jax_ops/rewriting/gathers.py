@@ -1,6 +1,5 @@
 """The rule for a gather of rows. XLA keeps it, since it fuses, and our kernel takes its gradient."""
 
-from math import prod
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp

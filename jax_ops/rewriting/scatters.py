@@ -42,8 +42,10 @@ def _rule(combiner: Combiner, equation: JaxprEqn, producers: Producers) -> Repla
 def _is_identity(atom: Atom, combiner: Combiner, producers: Producers) -> bool:
     while equation := producer(atom, producers, "broadcast_in_dim", "pvary"):
         atom = equation.invars[0]
-    return isinstance(atom, Literal) and bool(jnp.ndim(atom.val) == 0) and bool(
-        atom.val == combiner.identity(atom.aval.dtype)
+    return (
+        isinstance(atom, Literal)
+        and bool(jnp.ndim(atom.val) == 0)
+        and bool(atom.val == combiner.identity(atom.aval.dtype))
     )
 
 

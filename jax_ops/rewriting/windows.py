@@ -46,7 +46,9 @@ def _pool_of(equation: JaxprEqn) -> _Pool:
     if any(dilation != 1 for dilation in params.get("base_dilation", ())):
         raise Left("the input is dilated")
     dilations = params.get("window_dilation", (1,) * x.ndim)
-    sizes, strides, padding = (params[n] for n in ("window_dimensions", "window_strides", "padding"))
+    sizes, strides, padding = (
+        params[n] for n in ("window_dimensions", "window_strides", "padding")
+    )
     axes = list(zip(sizes, strides, map(tuple, padding), dilations, strict=True))
     pooled = [number for number, axis in enumerate(axes) if axis[:3] != _UNPOOLED[:3]]
     if prod(sizes) == 1:

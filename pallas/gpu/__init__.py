@@ -9,7 +9,17 @@ from ...common.backend import Backend, Entry, needing_whole_rows
 from ...common.numerics import is_common
 from ...tiling import Plan
 from ...tiling.problems.pooling import PoolPlan
-from . import avg_pooling, compilers, edges, elementwise, normalization, pooling, pooling_grad, reduction, scatter
+from . import (
+    avg_pooling,
+    compilers,
+    edges,
+    elementwise,
+    normalization,
+    pooling,
+    pooling_grad,
+    reduction,
+    scatter,
+)
 
 
 def _too_large(plan: Plan, arrays: Sequence[ShapedArray]) -> str | None:

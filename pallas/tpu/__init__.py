@@ -1,7 +1,16 @@
 """Kernels for TPUs, compiled by Mosaic. docs/tpu.md describes them."""
 
 from ...common.backend import Backend, Entry, needing_whole_rows
-from . import avg_pooling, elementwise, limits, normalization, pooling, pooling_grad, reduction, scatter
+from . import (
+    avg_pooling,
+    elementwise,
+    limits,
+    normalization,
+    pooling,
+    pooling_grad,
+    reduction,
+    scatter,
+)
 
 _NORMALIZE = Entry(normalization.normalize, needing_whole_rows(limits.of_any_kernel))
 

@@ -26,7 +26,10 @@ def test_pytrees_keywords_and_leaves_that_are_not_arrays():
     result = fast(module, x=X, times=2, z=jax.random.key(0), a=None)
     assert (result["name"], result["none"]) == ("block", None)
     assert_equal(result["y"], [pool(X)] * 2)
-    assert (fast.__doc__, inspect.signature(fast)) == (function.__doc__, inspect.signature(function))
+    assert (fast.__doc__, inspect.signature(fast)) == (
+        function.__doc__,
+        inspect.signature(function),
+    )
 
 
 def test_a_second_eager_call_compiles_nothing():

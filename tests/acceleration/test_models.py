@@ -43,7 +43,10 @@ def test_flax_nnx_keeps_its_running_statistics_and_random_state():
 
     def trained(loss):
         rngs = nnx.Rngs(0)
-        layers = [nnx.Linear(3, 16, rngs=rngs), nnx.BatchNorm(16, rngs=rngs, use_fast_variance=False)]
+        layers = [
+            nnx.Linear(3, 16, rngs=rngs),
+            nnx.BatchNorm(16, rngs=rngs, use_fast_variance=False),
+        ]
         model = nnx.Sequential(*layers, nnx.Dropout(0.5, rngs=rngs))
         step = nnx.jit(nnx.value_and_grad(loss))
         losses = [step(model, X + 1)[0] for _ in range(2)]
@@ -96,5 +99,7 @@ def test_jraph(name):
         return (layer(graphs).nodes ** 2).mean()
 
     weights = 0.1 * normal((WIDTH, WIDTH))
-    assert ("scatter-max" if name == "network" else "scatter-add") in check_step(loss, weights, graphs)
+    assert ("scatter-max" if name == "network" else "scatter-add") in check_step(
+        loss, weights, graphs
+    )
     assert all("small" in reason for reason in left(accelerate(loss), weights, graphs).values())

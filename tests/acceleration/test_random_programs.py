@@ -14,7 +14,10 @@ _QUICK, _ALL = 14, 420
 
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(n, marks=pytest.mark.quick if n < _QUICK else pytest.mark.slow) for n in range(_ALL)],
+    [
+        pytest.param(n, marks=pytest.mark.quick if n < _QUICK else pytest.mark.slow)
+        for n in range(_ALL)
+    ],
 )
 def test_random_program(seed):
     random = np.random.default_rng(seed)

@@ -52,7 +52,9 @@ def test_float64(backend, x64):
     check(backend.dispatch, case)
     entries = explain(*program(backend.dispatch, [case]))
     fused = {"max_unpool", "max_unpool_grad"}
-    assert {entry.operator for entry in entries} == (fused if backend.name == "native" else {"scatter_nd_max"})
+    assert {entry.operator for entry in entries} == (
+        fused if backend.name == "native" else {"scatter_nd_max"}
+    )
 
 
 @only("native")
