@@ -86,7 +86,7 @@ class AvgPool(Pool):
             if n % o == 0:
                 x = reduce(x.reshape(*x.shape[:axis], o, n // o, *x.shape[axis + 1 :]), axis + 1)
             else:
-                ends = zip(np.arange(o) * n // o, -(-np.arange(1, o + 1) * n // o), strict=True)
+                ends = [(i * n // o, -(-(i + 1) * n // o)) for i in range(o)]
                 windows = [lax.slice_in_dim(x, a, b, axis=axis) for a, b in ends]
                 x = jnp.stack([reduce(window, axis) for window in windows], axis)
         return x

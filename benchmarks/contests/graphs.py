@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -91,36 +90,3 @@ def against_prebuilt_csr(graph: RandomGraph) -> Contest:
         return torch.sparse_coo_tensor(ends, ones, shape, check_invariants=False).to_sparse_csr()
 
     return replace(contest, torch=[lambda x, _: matrix() @ x])
-
-
-def softmax(graph: RandomGraph) -> Contest:
-    """The graph's features are the heads."""
-
-    def on_geometric(logits: Any, ids: Any) -> Any:
-        return geometric().utils.softmax(logits, ids, num_nodes=graph.nodes)
-
-    return Contest(
-        operands=(normal((graph.edges, graph.features), graph.dtype), graph.edge_index()[1]),
-        ours=partial(jax_ops.segment_softmax, num_segments=graph.nodes),
-        jax=[partial(plain_jax.segment_softmax, num_segments=graph.nodes)],
-        torch=[on_geometric] if geometric() else [],
-        indices=1,
-    )
-
-
-def z_buffer(graph: RandomGraph) -> Contest:
-    """Each edge is a point with a depth in each feature, and each node a pixel."""
-
-    def two_scatters(depths: Array, pixels: Array) -> Array:
-        nearest = jax.ops.segment_min(depths, pixels, graph.nodes)
-        points = jax.lax.broadcasted_iota(np.int32, depths.shape, 0)
-        candidates = jax.numpy.where(depths == nearest[pixels], points, len(depths))
-        first = jax.ops.segment_min(candidates, pixels, graph.nodes)
-        return jax.numpy.where(first < len(depths), first, -1)
-
-    row = (graph.features,) if graph.features > 1 else ()
-    return Contest(
-        operands=(normal((graph.edges, *row), graph.dtype), graph.edge_index()[1]),
-        ours=partial(jax_ops.segment_argmin, num_segments=graph.nodes),
-        jax=[two_scatters],
-    )

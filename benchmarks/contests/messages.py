@@ -5,13 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from jax import Array
 
 from ..case import Contest, Function
 from ..data import normal, row_indices
-from ..optional import torch
-from . import segments
 from .derived import widened_first
 from .scatter import Updates
 
@@ -43,14 +40,3 @@ def passing(reduce: Callable[[Updates], Contest], edges: Updates, weighted: bool
         torch=[partial(in_torch, form) for form in reduction.torch],
         indices=(1, 2),
     )
-
-
-def against_csr(edges: Updates) -> Contest:
-    """A sum, where PyTorch has built a sparse matrix of the graph before the clock starts."""
-    contest = passing(segments.total, edges, weighted=False)
-    if not torch:
-        return contest
-    pairs = torch.from_numpy(np.stack(contest.operands[1:]).astype(np.int64))
-    shape, ones = (edges.rows, edges.rows), torch.ones(edges.count)
-    matrix = torch.sparse_coo_tensor(pairs, ones, shape, check_invariants=True).to_sparse_csr()
-    return replace(contest, torch=[lambda nodes, *_: matrix @ nodes])

@@ -9,33 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 
 import jax_ops
-from examples import plain_jax
 
 from ..case import Contest, Function
+from ..optional import geometric
 from .derived import widened_first
 from .scatter import Updates, torch_forms
 
 
 def segment_max(count: int, width: int, segments: int) -> Contest:
     return extreme(Updates(count, width, segments), "max")
-
-
-def total(updates: Updates, reduction: str = "sum") -> Contest:
-    """`reduction` is "sum" or "mean"."""
-    ours, plain = (getattr(module, f"segment_{reduction}") for module in (jax_ops, plain_jax))
-
-    def in_torch(form: Function, data: Any, ids: Any) -> Any:
-        return form(data.new_zeros((updates.rows, *updates.row)), ids, data)
-
-    return Contest(
-        operands=(updates.values(), updates.indices()),
-        ours=partial(ours, num_segments=updates.rows),
-        jax=widened_first(partial(plain, num_segments=updates.rows), updates.dtype),
-        torch=[partial(in_torch, form) for form in torch_forms("add")]
-        if reduction == "sum"
-        else [],
-        indices=1,
-    )
 
 
 def extreme(updates: Updates, combiner: str, fill: float | None = None) -> Contest:
@@ -107,11 +89,14 @@ def softmax(updates: Updates) -> Contest:
         powers = (logits - most.index_select(0, ids)).exp()
         return powers / torch_forms("add")[0](zeros, ids, powers).index_select(0, ids)
 
+    def on_geometric(logits: Any, ids: Any) -> Any:
+        return geometric().utils.softmax(logits, ids, num_nodes=updates.rows)
+
     return Contest(
         operands=(updates.values(), updates.indices()),
         ours=partial(jax_ops.segment_softmax, num_segments=updates.rows),
         jax=widened_first(in_jax, updates.dtype),
-        torch=[in_torch],
+        torch=[in_torch, on_geometric] if geometric() else [in_torch],
         indices=1,
     )
 

@@ -19,6 +19,7 @@ from .. import tables
 from ..case import JAX, OUR_TRITON, OURS, TORCH, Case, selected
 from ..machine import describe, measure_bandwidth
 from ..measure import measure
+from ..suites.graphs import gpu_graphs
 from ..suites.targets import gpu_targets
 from . import sweep
 
@@ -95,7 +96,8 @@ class Stage:
         return compilers.absence("triton")
 
     def _cases(self) -> list[Case]:
-        return [c for c in gpu_targets(self._shrink).cases if selected(self.filters, "", c.name)]
+        cases = [*gpu_targets(self._shrink).cases, *gpu_graphs(self._shrink).cases]
+        return [case for case in cases if selected(self.filters, "", case.name)]
 
     def _in_time(self, cases: Sequence[Case]) -> Iterator[Case]:
         for number, case in enumerate(cases):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from ..case import Case, Contest, Section, Target, times
 from ..contests.averages import AvgPool
@@ -20,7 +21,8 @@ def _both(name: str, build: Callable[[], Contest], value: Target, step: Target) 
 def _pool(layout: str, shape: Shape, *window: int | Shape) -> AvgPool:
     """With no window, a global pool."""
     channels, space = (shape[-1], shape[1:-1]) if layout[-1] == "C" else (shape[1], shape[2:])
-    size, stride, padding, dilation = (*(window or (space, space)), *(0, 1)[len(window[2:]) :])
+    defaults: list[Any] = [space, space, 0, 1]
+    size, stride, padding, dilation = [*window, *defaults[len(window) :]]
     return AvgPool(layout, size, stride, padding, dilation, shape[0], channels, space)
 
 

@@ -37,8 +37,10 @@ def _other_dtypes() -> Iterator[Case]:
 def _short_and_odd_rows() -> Iterator[Case]:
     for width in (2, 7, 16):
         yield norm_case((2**23 // width, width), 1, "float32", _LEVEL)
-    for shape, axis in [((500_000, 3, 3), 1), ((500_000, 3, 3), (0, 2))]:
-        yield norm_case(shape, axis, "float32", _LEVEL)
+    yield norm_case((500_000, 3, 3), 1, "float32", _LEVEL)
+    yield norm_case((500_000, 3, 3), (0, 2), "float32", _LEVEL)
+    grad: tuple[int, ...]
+    shape: tuple[int, ...]
     for grad, shape in [((2**20, 2, 1), (2**20, 1, 2)), ((500_000, 1, 3), (500_000, 3, 3))]:
         name = f"threshold_grad float32 {grad} with {shape}"
         yield Case(name, partial(threshold_grad, shape, grad_shape=grad), _LEVEL)

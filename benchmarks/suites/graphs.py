@@ -7,7 +7,7 @@ from functools import partial
 from ..case import JAX, TORCH, Case, Contest, Section, Target, times, times_jax
 from ..contests import graph_models, segments
 from ..contests.derived import with_vjp
-from ..contests.graphs import RandomGraph, against_prebuilt_csr, propagate, softmax, z_buffer
+from ..contests.graphs import RandomGraph, against_prebuilt_csr, propagate
 from ..contests.scatter import Updates
 
 
@@ -48,10 +48,10 @@ def _segments() -> Iterator[Case]:
     yield Case(
         f"segment_sum value and VJP, {rows}", _step(partial(segments.total, rows)), times(2.5)
     )
-    heads = partial(softmax, RandomGraph(features=8))
+    heads = partial(segments.softmax, Updates(1_000_000, 8, 100_000))
     yield Case("segment_softmax, a million edges of 8 heads", heads, Target({JAX: 1.5, TORCH: 0}))
     yield Case("segment_softmax value and VJP, the same", _step(heads), Target({JAX: 2, TORCH: 0}))
-    points = partial(z_buffer, RandomGraph(2_000_000, 512**2, 1))
+    points = partial(segments.position, Updates(2_000_000, 1, 512**2), "min")
     yield Case("segment_argmin, 2 million depths into 512²", points, times_jax(2))
 
 

@@ -34,8 +34,8 @@ def main() -> None:
         state = train(sage, start, lambda: (training, left.depth[:, None]), options.steps, RATE)
         return np.asarray(jax.jit(partial(sage, jax_ops))(state.layers, test))[:, 0]
 
-    graphs = {"Graph network": (left.graph, right.graph)}
-    graphs["No neighbours"] = tuple(map(surface.without_neighbours, graphs["Graph network"]))
+    meshes = [left.graph, right.graph]
+    graphs = {"Graph network": meshes, "No neighbours": [*map(surface.without_neighbours, meshes)]}
     predictions = {name: predict(name, *pair) for name, pair in graphs.items()}
 
     print("\nR² of sulcal depth on the right hemisphere, which neither saw:")

@@ -1,4 +1,4 @@
-"""The cortical surface that ships with nilearn, as a graph of 10,242 vertices for each hemisphere."""
+"""The cortical surface that ships with nilearn. Each hemisphere is a graph of 10,242 vertices."""
 
 from typing import NamedTuple
 
@@ -25,12 +25,11 @@ def load() -> tuple[Hemisphere, Hemisphere]:
     """The left and the right. Both are standardised by the left, which is the one trained on."""
     files = datasets.fetch_surf_fsaverage("fsaverage5")
     sides = ("left", "right")
-    values = np.float32(
-        [
-            [surface.load_surf_data(files[f"{name}_{side}"]) for name in (*FEATURES, "sulc")]
-            for side in sides
-        ]
-    ).transpose(0, 2, 1)
+    maps = [
+        [surface.load_surf_data(files[f"{name}_{side}"]) for name in (*FEATURES, "sulc")]
+        for side in sides
+    ]
+    values = np.array(maps, np.float32).transpose(0, 2, 1)
     values = (values - values[0].mean(0)) / values[0].std(0)
 
     def hemisphere(side: str, values: np.ndarray) -> Hemisphere:

@@ -36,7 +36,7 @@ def _through_signed(edges: Edges, combiner: Combiner, plan: SortedPlan) -> Array
     signed = np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
     # Flipping the top bit puts unsigned values in the order of signed ones.
     flips = combiner != ADD and dtype.itemsize == signed.itemsize
-    top = np.array(np.iinfo(signed).min * flips, signed)
+    top = np.array(-(1 << 8 * signed.itemsize - 1) * flips, signed)
     wide = edges._replace(target=edges.target.astype(signed), source=edges.source.astype(signed))
     result = propagate(wide._replace(source=wide.source ^ top), combiner=combiner, plan=plan) ^ top
     if combiner != ADD and not flips:

@@ -1,4 +1,4 @@
-"""The rule for a gather of rows. XLA keeps it, since it fuses, and our kernel takes its gradient."""
+"""The rule for a gather of rows. XLA keeps it, since it fuses. Our kernel takes its gradient."""
 
 from typing import Any, NamedTuple
 
@@ -37,7 +37,8 @@ def _rule(equation: JaxprEqn, _: Producers) -> Replacement:
         raise Left("it has no gradient that a kernel serves")
     if any(operand.sharding.spec[len(layout.batch) : operand.ndim - len(layout.columns)]):
         raise Left("its rows are sharded")
-    return Replacement(_gather, (gather, equation.outvars[0].aval.shape), equation.invars)
+    (result,) = types_of(equation.outvars)
+    return Replacement(_gather, (gather, result.shape), equation.invars)
 
 
 def _gather(attributes: tuple[Gather, tuple[int, ...]], operand: Array, indices: Array) -> Array:

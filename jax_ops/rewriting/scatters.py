@@ -13,7 +13,7 @@ from ..ops.scatter import scatter_nd_add, scatter_nd_max, scatter_nd_min
 from ..ops.segments import segment_max, segment_min, segment_sum
 from .messages import Messages, messages_in
 from .rows import Rows, mapped, rows_of_scatter, unless_stray
-from .rule import Atom, Left, Producers, Replacement, Rule, producer
+from .rule import Atom, Left, Producers, Replacement, Rule, producer, types_of
 
 _SCATTERS = {ADD: scatter_nd_add, MAX: scatter_nd_max, MIN: scatter_nd_min}
 _SEGMENTS = {ADD: segment_sum, MAX: segment_max, MIN: segment_min}
@@ -32,7 +32,8 @@ def _rule(combiner: Combiner, equation: JaxprEqn, producers: Producers) -> Repla
     layout, (ref, indices, updates) = rows_of_scatter(equation), equation.invars
     is_segments = len(layout.rows) == 1 and _is_identity(ref, combiner, producers)
     # A sum of messages can be added to ref afterwards, which pays if ref is the smaller.
-    can_fuse = is_segments or (combiner == ADD and ref.aval.size <= updates.aval.size)
+    ref_size, updates_size = (type_.size for type_ in types_of([ref, updates]))
+    can_fuse = is_segments or (combiner == ADD and ref_size <= updates_size)
     found = messages_in(updates, layout, combiner, producers) if can_fuse else None
     messages, operands, absorbed = found or (None, [updates], [])
     scatter = _Scatter(layout, combiner, is_segments, messages)
@@ -42,11 +43,9 @@ def _rule(combiner: Combiner, equation: JaxprEqn, producers: Producers) -> Repla
 def _is_identity(atom: Atom, combiner: Combiner, producers: Producers) -> bool:
     while equation := producer(atom, producers, "broadcast_in_dim", "pvary"):
         atom = equation.invars[0]
-    return (
-        isinstance(atom, Literal)
-        and bool(jnp.ndim(atom.val) == 0)
-        and bool(atom.val == combiner.identity(atom.aval.dtype))
-    )
+    if not isinstance(atom, Literal) or jnp.ndim(atom.val):
+        return False
+    return bool(atom.val == combiner.identity(types_of([atom])[0].dtype))
 
 
 def _scatter(scatter: _Scatter, ref: Array, indices: Array, *operands: Array) -> Array:

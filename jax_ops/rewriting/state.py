@@ -10,9 +10,10 @@ import jax
 
 
 def tracking_writes(function: Callable[[Any], Any], original: Any) -> Callable[[Any], Any]:
-    """Makes `function` also return the leaves that it replaced in a copy of `original`, by number."""
+    """Makes `function` also return, by number, the leaves that it replaced in its argument."""
 
     def tracked(copy: Any) -> tuple[Any, dict[int, Any]]:
+        structure: Any
         before, structure = jax.tree.flatten(copy)
         result = function(copy)
         after, new_structure = jax.tree.flatten(copy)

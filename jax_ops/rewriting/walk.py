@@ -157,7 +157,7 @@ def _run_rule(rule: Callable[..., Any], *args: Any) -> Any:
 
 
 def _inlined(equation: JaxprEqn) -> Iterator[JaxprEqn]:
-    """Opens a short `jit`, such as `jnp.take`, whose gather or scatter may pair with one outside."""
+    """Opens a short `jit`, such as `jnp.take`, whose indexing may pair with a step outside."""
     if not _is_short_indexing_call(equation):
         yield equation
         return

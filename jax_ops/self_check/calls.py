@@ -38,14 +38,17 @@ class Call:
 
 def calls(n: int) -> list[Call]:
     """Each has about 30,000 elements for each of `n`, which should be odd."""
-    half, last = jnp.bfloat16, {"data_format": "NDHWC"}
+    half = jnp.bfloat16
     volumes, voxels = ties((n, 3, 17, 23, 25)), ties((n, 11, 13, 9, 24), half)
     rows = ties((97 * n, 40)), indices((751 * n, 1), 97 * n), ties((751 * n, 40))
     elements = ties((3001 * n,), np.int32), indices((9001 * n, 1), 3001 * n)
     segments = ties((1201 * n, 24), half), indices((1201 * n,), 11)
     pooled = ties((n, 5, 39, 41)), indices((n, 5, 39, 41), 78 * 82)
     norm, pool = jax_ops.euclidean_norm, jax_ops.max_pool3d
-    overlapping = {"kernel_size": 3, "stride": 2, "padding": 1}
+    overlapping: dict[str, Any] = {"kernel_size": 3, "stride": 2, "padding": 1}
+    last: dict[str, Any] = {"data_format": "NDHWC"}
+    edges = indices((751 * n,), 97 * n), indices((751 * n,), 97 * n)
+    nodes, weights = whole_numbers((97 * n, 4, 10), np.float32), whole_numbers((751 * n, 4), "f4")
     return [
         Call("threshold", jax_ops.threshold, ties((30_011 * n,)), value=3),
         Call(
@@ -90,6 +93,19 @@ def calls(n: int) -> list[Call]:
             whole_numbers((751 * n, 40), half),
         ),
         Call("segment_max, few segments", jax_ops.segment_max, *segments, num_segments=11),
+        Call("segment_argmax", jax_ops.segment_argmax, *segments, num_segments=11),
+        Call(
+            "segment_softmax",
+            jax_ops.segment_softmax,
+            normal((3751 * n, 8)),
+            indices((3751 * n,), 401 * n),
+            cancels=True,
+            num_segments=401 * n,
+        ),
+        Call("segment_sum of messages", _of_edges(jax_ops.segment_sum), nodes, *edges, weights),
+        Call(
+            "segment_max of messages", _of_edges(jax_ops.segment_max), nodes, *edges, cancels=True
+        ),
     ]
 
 
@@ -125,3 +141,10 @@ def _repeated(values: np.ndarray, shape: Shape, dtype: DTypeLike) -> np.ndarray:
 
 def _of_leaves(operator: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *leaves, **options: operator(leaves, **options)
+
+
+def _of_edges(operator: Callable[..., Any]) -> Callable[..., Any]:
+    def passing(x: Any, receivers: Any, senders: Any, weights: Any = None, **options: Any) -> Any:
+        return operator(x, receivers, len(x), sources=senders, weights=weights, **options)
+
+    return passing

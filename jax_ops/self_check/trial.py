@@ -59,8 +59,8 @@ def _trial(
         if reasons := [choice.reason for choice in explain(ours, *operands) if choice.reason]:
             return Outcome(fallback=reasons[0])
         results, expected = (jax.tree.leaves(f(*operands)) for f in (ours, xla))
-        for number, pair in enumerate(zip(results, expected, strict=True)):
-            if difference := _difference(*map(np.asarray, pair), cancels=cancels):
+        for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+            if difference := _difference(np.asarray(result), np.asarray(wanted), cancels):
                 return Outcome(failure=f"{'a gradient' if number else 'the value'} {difference}")
         turns = [[_seconds(f, operands) for f in (ours, xla)] for _ in range(_TURNS)]
     except Exception as error:  # A fault of one kernel must not hide how the others fare.

@@ -58,7 +58,7 @@ def sum_windows(
     def sum_strip(phase: list[Index], corner: list[Index]) -> None:
         in_tile = [p + i * stride for p, i, stride in zip(phase, corner[1:], strides, strict=True)]
         strip = (pl.ds(corner[0], plan.strip[0]), *map(every, strides, in_tile, sides))
-        firsts = [a + b for a, b in zip(step.corner, in_tile, strict=True)]
+        firsts: list[Index] = [a + b for a, b in zip(step.corner, in_tile, strict=True)]
         sent = sent_to(firsts, step.positions(firsts, strides))
         covers = list(map(_cover, plan.stages, firsts, sides, step.terms))
 

@@ -42,7 +42,7 @@ def with_vjp(function):
 
 
 def assert_equal(actual, wanted, unit=0):
-    """In type, and in value to within 1e-5 of the largest, or of the `unit` of terms that cancel."""
+    """In type, and to within 1e-5 of the largest value, or of the `unit` of terms that cancel."""
     assert jax.tree.structure(actual) == jax.tree.structure(wanted)
     for got, want in zip(jax.tree.leaves(actual), jax.tree.leaves(wanted), strict=True):
         assert jax.typeof(got) == jax.typeof(want)
