@@ -16,30 +16,23 @@ class AlongChannels {
   static constexpr int kHeldRuns = 8192 / (kRun * sizeof(W));
 
  public:
-  [[gnu::noinline]] static void run(const Job<Fold, T>& original, const Box& box) {
-    const Job<Fold, T> job = original;  // A copy, which the stores can't alias.
-    const Range channels = along(box, kChannel);
-    const Window& width = job.width;
-    bool read_once = width.outputs == 1 || width.pace() + 2 >= width.most_taps();
-    bool in_parts = !Fold::kWeighs && read_once && job.most_taps() > 4 * kStreams &&
-                    channels.size() >= 2 * kRun;
-    job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
-      int64_t c = channels.begin;
-      if (channels.size() < N) {
-        return job.store(at + c, few_channels(job, patch, c), patch.divisor, channels.size());
-      }
-      if (in_parts) c = pool_in_parts(original, patch, at, channels);
-      for (; c + kRun <= channels.end; c += kRun) pool<kSideBySide>(job, patch, at, c);
-      if (c + 2 * N <= channels.end) pool<2>(job, patch, at, std::exchange(c, c + 2 * N));
-      for (; c < channels.end; c += N) pool<1>(job, patch, at, std::min(c, channels.end - N));
-    });
+  static void run(const Job<Fold, T>& job, const Box& box) {
+    const int64_t channels = box.extent[kChannel];
+    const bool read_once = job.width.outputs == 1 || job.width.pace() + 2 >= job.width.most_taps();
+    if constexpr (!Fold::kWeighs) {
+      bool is_large = job.most_taps() > 4 * kStreams && channels >= 2 * kRun;
+      if (read_once && is_large) return run_in_parts(job, box);
+    }
+    if (channels >= kRun) return run_with<kSideBySide>(job, box);
+    channels >= 2 * N ? run_with<2>(job, box) : run_with_one(job, box);
   }
 
   // The lanes past the last channel hold nothing of use.
-  JAX_OPS_INLINE static Fold few_channels(const Job<Fold, T>& job, const Patch<W, T>& patch,
-                                          int64_t channel) {
+  JAX_OPS_INLINE static Fold one_vector(const Job<Fold, T>& job, const Patch<W, T>& patch,
+                                        int64_t channel, int64_t bytes_ahead = 0) {
     Fold fold = Fold::start(patch.first_index());
     for_taps(job, patch, channel, [&](const T* tap, Indices<W> index, W weight) JAX_OPS_INLINE {
+      if (bytes_ahead) prefetch(tap, bytes_ahead);
       fold.take(load_wide_before<W>(job.x_end, tap), index, weight);
     });
     return fold;
@@ -49,12 +42,25 @@ class AlongChannels {
   template <class Visit>
   JAX_OPS_INLINE static void for_taps(const Job<Fold, T>& job, const Patch<W, T>& patch,
                                       int64_t channel, Visit visit) {
+    const int64_t step = job.width.step, length = patch.taps.count * step;
+    const int64_t first = patch.taps.first * job.channels + channel - job.x_origin;
+    const W* weights = job.weights_from(kWidth, patch.taps.first);
+    if (!length) return;
     job.for_rows(patch.rows, [&](int64_t row, W of_row) JAX_OPS_INLINE {
-      for (int64_t j = 0, w = patch.taps.first; j < patch.taps.count; ++j, w += job.width.step) {
-        visit(patch.example + ((row + w) * job.channels + channel - job.x_origin),
-              splat<Indices<W>, IndexFor<W>>(row + w), of_row * job.weight(kWidth, w));
-      }
+      int64_t at = row * job.channels + first, w = 0;
+      do {
+        visit(patch.example + (at + w * job.channels),
+              splat<Indices<W>, IndexFor<W>>(row + patch.taps.first + w),
+              Fold::kWeighs ? of_row * weights[w] : 1);
+      } while ((w += step) < length);
     });
+  }
+
+  // Returns how far ahead the same tap of a later window lies.
+  static int64_t bytes_ahead(const Job<Fold, T>& job) {
+    int64_t pace =
+        std::clamp<int64_t>(job.width.pace(), 1, job.width.inputs) * job.channels * sizeof(T);
+    return job.width.outputs > 1 && pace < 8192 ? ceil_div(8192, pace) * pace : 8192;
   }
 
   template <int kVectors>
@@ -63,48 +69,79 @@ class AlongChannels {
         [&](auto v) JAX_OPS_INLINE { folds[v].take(load_wide<W>(tap + v * N), index, weight); });
   }
 
+  // The last run of channels moves back over the one before, to end where they do.
   template <int kVectors>
-  JAX_OPS_INLINE static void pool(const Job<Fold, T>& job, const Patch<W, T>& patch, int64_t at,
-                                  int64_t channel) {
-    Fold folds[kVectors];
-    unroll<kVectors>([&](auto v) JAX_OPS_INLINE { folds[v] = Fold::start(patch.first_index()); });
-    for_taps(job, patch, channel, [&](const T* tap, Indices<W> index, W weight) JAX_OPS_INLINE {
-      for (size_t i = 0; i < kVectors * N; i += kCacheLine / sizeof(T)) prefetch_stream(tap + i);
-      take<kVectors>(folds, tap, index, weight);
+  [[gnu::noinline]] static void run_with(const Job<Fold, T>& original, const Box& box) {
+    const Job<Fold, T> job = original;  // A copy, which the stores can't alias.
+    const Range channels = along(box, kChannel);
+    const int64_t ahead = bytes_ahead(job);
+    job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
+      for (int64_t next = channels.begin; next < channels.end; next += kVectors * N) {
+        const int64_t c = std::min(next, channels.end - kVectors * N);
+        Fold folds[kVectors];
+        unroll<kVectors>([&](auto v)
+                             JAX_OPS_INLINE { folds[v] = Fold::start(patch.first_index()); });
+        for_taps(job, patch, c, [&](const T* tap, Indices<W> index, W weight) JAX_OPS_INLINE {
+          for (size_t i = 0; i < kVectors * N; i += kCacheLine / sizeof(T))
+            prefetch(tap + i, ahead);
+          take<kVectors>(folds, tap, index, weight);
+        });
+        unroll<kVectors>(
+            [&](auto v) JAX_OPS_INLINE { job.store(at + c + v * N, folds[v], patch.divisor); });
+      }
     });
-    unroll<kVectors>(
-        [&](auto v) JAX_OPS_INLINE { job.store(at + channel + v * N, folds[v], patch.divisor); });
+  }
+
+  [[gnu::noinline]] static void run_with_one(const Job<Fold, T>& original, const Box& box) {
+    const Job<Fold, T> job = original;
+    const Range channels = along(box, kChannel);
+    const int64_t ahead = bytes_ahead(job), last = std::max(channels.begin, channels.end - N);
+    job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
+      for (int64_t next = channels.begin; next < channels.end; next += N) {
+        const int64_t c = std::min(next, last);
+        Fold fold = one_vector(job, patch, c, ahead);
+        channels.size() < N ? job.store(at + c, fold, patch.divisor, channels.size())
+                            : job.store(at + c, fold, patch.divisor);
+      }
+    });
   }
 
   // Each tap of a large window is a stream of its own. So this takes a few taps at a time through
-  // many channels, and holds their folds in the cache. It returns the first channel that it left.
-  [[gnu::noinline]] static int64_t pool_in_parts(const Job<Fold, T>& job, Patch<W, T> patch,
-                                                 int64_t at, Range channels) {
+  // many channels, and holds their folds in the cache.
+  [[gnu::noinline]] static void run_in_parts(const Job<Fold, T>& original, const Box& box) {
+    const Job<Fold, T> job = original;
+    const Range channels = along(box, kChannel);
+    const int64_t step = job.width.step, part = kStreams * std::min(step, job.width.inputs);
+    const int64_t ahead = part * job.channels * sizeof(T);
     std::array<Fold, kSideBySide> held[kHeldRuns];
-    const int64_t step = job.width.step, pitch = job.channels;
-    while (int64_t runs = std::min<int64_t>(kHeldRuns, channels.size() / kRun)) {
-      for (int64_t r = 0; r < runs; ++r) held[r].fill(Fold::start(patch.first_index()));
-      job.for_rows(patch.rows, [&](int64_t row, W) JAX_OPS_INLINE {
-        int64_t index = row + patch.taps.first, end = index + patch.taps.count * step;
-        for (; index < end; index += kStreams * step) {
-          for (int64_t r = 0, stop = std::min(end, index + kStreams * step); r < runs; ++r) {
-            std::array<Fold, kSideBySide> folds = held[r];
-            for (int64_t i = index; i < stop; i += step) {
-              const T* tap = patch.example + (i * pitch + channels.begin + r * kRun - job.x_origin);
-              for (size_t c = 0; c < kRun; c += kCacheLine / sizeof(T)) {
-                prefetch(tap + c, kStreams * step * pitch * sizeof(T));
+    job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
+      for (int64_t begin = channels.begin; begin < channels.end; begin += kHeldRuns * kRun) {
+        const int64_t runs = std::min<int64_t>(kHeldRuns, ceil_div(channels.end - begin, kRun));
+        auto channel = [&](int64_t run) {
+          return std::min(begin + run * kRun, channels.end - kRun);
+        };
+        for (int64_t r = 0; r < runs; ++r) held[r].fill(Fold::start(patch.first_index()));
+        job.for_rows(patch.rows, [&](int64_t row, W) JAX_OPS_INLINE {
+          const int64_t first = row + patch.taps.first,
+                        end = first + (patch.taps.count - 1) * step + 1;
+          for (int64_t index = first; index < end; index += part) {
+            for (int64_t r = 0, stop = std::min(end, index + part); r < runs; ++r) {
+              std::array<Fold, kSideBySide> folds = held[r];
+              for (int64_t i = index; i < stop; i += step) {
+                const T* tap = patch.example + (i * job.channels + channel(r) - job.x_origin);
+                for (size_t c = 0; c < kRun; c += kCacheLine / sizeof(T)) prefetch(tap + c, ahead);
+                take<kSideBySide>(folds.data(), tap, splat<Indices<W>, IndexFor<W>>(i), 1);
               }
-              take<kSideBySide>(folds.data(), tap, splat<Indices<W>, IndexFor<W>>(i), 1);
+              held[r] = folds;
             }
-            held[r] = folds;
           }
+        });
+        for (int64_t v = 0; v < runs * kSideBySide; ++v) {
+          job.store(at + channel(v / kSideBySide) + v % kSideBySide * N,
+                    held[v / kSideBySide][v % kSideBySide], patch.divisor);
         }
-      });
-      for (int64_t v = 0; v < runs * kSideBySide; ++v, channels.begin += N) {
-        job.store(at + channels.begin, held[v / kSideBySide][v % kSideBySide], patch.divisor);
       }
-    }
-    return channels.begin;
+    });
   }
 };
 

@@ -81,8 +81,9 @@ class AlongExamples {
   using W = typename Fold::Value;
   using Index = IndexFor<W>;
   static constexpr int N = kLanes<W>, kMostLanes = 16 * N;
-  static constexpr int kCapacity = (48 << 10) / sizeof(W);  // Of the inputs, and of the outputs.
+  static constexpr int kCapacity = (128 << 10) / sizeof(W), kInL1 = kCapacity / 5;
   static constexpr int kSlack = kBlockLanes<W> * kMostLanes;
+  static constexpr int kResults = 1 + Fold::kHasIndex;
 
  public:
   // The volume is cut into slabs along its first axis, so that each is contiguous.
@@ -92,8 +93,9 @@ class AlongExamples {
       read_ *= job.window(axis).inputs, written_ *= job.window(axis).outputs;
       is_contiguous_ &= box.extent[axis] == job.window(axis).outputs;
     }
-    thickness_ =
-        std::min(job.window(axis_).outputs_within(kCapacity / N / read_), kCapacity / N / written_);
+    // The lanes for four vectors share the work of finding a window, if the slabs stay thick.
+    thickness_ = thickness_for(4 * N);
+    if (thickness_ < std::min<int64_t>(8, box.extent[axis_])) thickness_ = thickness_for(N);
   }
 
   bool suits() const { return is_contiguous_ && thickness_ && 2 * box_.extent[kBatch] > N; }
@@ -105,17 +107,33 @@ class AlongExamples {
   }
 
  private:
+  // Returns how many outputs along that axis fit the scratch with their inputs, for some lanes.
+  int64_t thickness_for(int lanes) const {
+    const Window& window = job_.window(axis_);
+    const int64_t room = kCapacity / lanes;
+    double read = 1.0 * window.inputs * read_, written = 1.0 * window.outputs * written_ * kResults;
+    if (read + written <= room) return window.outputs;
+    int64_t for_inputs =
+        std::clamp<int64_t>(room * read / (read + written), room / 8, room * 7 / 8);
+    return std::min(window.outputs_within(for_inputs / read_),
+                    (room - for_inputs) / written_ / kResults);
+  }
+
   void pool_slab(Range outputs) const {
-    alignas(kCacheLine) W x[kCapacity + kSlack], y[kCapacity + kSlack];
-    alignas(kCacheLine) Index argmax[Fold::kHasIndex ? kCapacity + kSlack : 1];
     const Range inputs = job_.window(axis_).under(outputs), examples = along(box_, kBatch);
     const int64_t x_length = inputs.size() * read_, y_length = outputs.size() * written_;
     const int64_t x_pitch = job_.volume() * job_.channels, y_pitch = job_.output_offset(1, 0, 0, 0);
-    // Many lanes share the work of finding a window, as long as they stay in the L1 cache.
+    const int64_t length = x_length + kResults * y_length;
+    int64_t vectors = std::max(kInL1 / N / length, std::min<int64_t>(4, kCapacity / N / length));
+    vectors = std::min({vectors, ceil_div(examples.size(), N), int64_t{kMostLanes / N}});
     const int64_t width =
-        N * std::clamp<int64_t>(kCapacity / 2 / N / (x_length + y_length), 1, kMostLanes / N);
+        N * (vectors < examples.size() / N ? std::bit_floor<uint64_t>(vectors) : vectors);
 
-    Job<Fold, W> staged{job_, x, x + kCapacity, y};
+    // Vectors are moved as bytes, so the indices may lie among the values.
+    alignas(kCacheLine) W x[kCapacity + 3 * kSlack];
+    W* y = x + x_length * width + kSlack;
+    Index* argmax = reinterpret_cast<Index*>(y + y_length * width + kSlack);
+    Job<Fold, W> staged{job_, x, y, y};
     staged.channels *= width;
     staged.x_origin = inputs.begin * read_ * width,
     staged.y_origin = outputs.begin * written_ * width;

@@ -27,63 +27,88 @@ class AlongRows {
 
   [[gnu::noinline]] static void run(const Job<Fold, T>& job, const Box& box) {
     AlongRows rows(job);
-    int64_t length = piece_length(job);
-    for (auto [begin, end] = along(box, kWidth); begin < end; begin += length) {
-      rows.move_to({begin, std::min(begin + length, end)});
-      rows.pool(box);
+    const int64_t length = piece_length(job);
+    for (auto [begin, end] = along(box, kWidth); begin < end;) {
+      Range piece{begin, std::min(begin + length, end)};
+      int64_t pieces = 1;
+      while ((begin += length) + length <= end && repeats(job, piece, {begin, begin + length}))
+        ++pieces;
+      rows.describe(piece);
+      rows.pool(box, pieces);
     }
   }
 
  private:
   explicit AlongRows(const Job<Fold, T>& job) : job_(job) {}
 
-  // How many outputs of a row are taken at a time. Whole strides let the pieces share a table.
+  // Returns how many outputs of a row are taken at a time. Pieces of whole strides share a table,
+  // and are then kept short so that several share the reading of each entry too.
   static int64_t piece_length(const Pooling& pooling) {
     const Window& w = pooling.width;
-    int64_t room = kCapacity / pooling.channels, length = std::min(room, w.outputs_within(room));
-    int64_t period = w.kind == Window::kTransposed ? w.stride : N;
+    auto within = [&](int64_t room) { return std::min(room, w.outputs_within(room)); };
+    int64_t room = kCapacity / pooling.channels,
+            period = w.kind == Window::kTransposed ? w.stride : N;
+    if (w.kind == Window::kAdaptive || within(room / 4) >= w.outputs) return within(room);
+    int64_t length = within(room / 8);
+    if (length < period || room / 8 < 4 * w.most_taps() * w.step) length = within(room);
     return length < w.outputs && length > period ? length - length % period : length;
   }
 
-  void move_to(Range outputs) {
+  static bool repeats(const Job<Fold, T>& job, Range a, Range b) {
+    return job.width.repeats(a, b) &&
+           (!Fold::kWeighs || job.weights[2].are_alike(job.width.under({a.begin, b.end})));
+  }
+
+  void describe(Range outputs) {
     const int channels = job_.channels;
-    const Range inputs = job_.width.under(outputs);
-    bool repeats = outputs_.size() && job_.width.repeats(outputs_, outputs);
-    if (!repeats) table_.describe(job_, outputs);
-    if constexpr (Fold::kWeighs)
-      repeats = repeats && job_.weights[2].are_alike(inputs_.begin, inputs.end - 1);
-    outputs_ = outputs, inputs_ = inputs;
-    read_ = inputs.size() * channels, written_ = outputs.size() * channels;
+    table_.describe(job_, outputs);
+    outputs_ = outputs, inputs_ = job_.width.under(outputs);
+    read_ = inputs_.size() * channels, written_ = outputs.size() * channels;
     pitch_ = ceil_div(read_, N) * N, pooled_pitch_ = (ceil_div(written_, N) + 1) * N;
     most_rows_ = std::clamp(kCapacity / std::max(pitch_, pooled_pitch_), 1, kMostRows);
-    if (repeats || !(Fold::kHasIndex || Fold::kWeighs)) return;
-    for (int w = 0; w < inputs.size(); ++w) {
-      store<N>(column_of_ + w * channels, splat<Indices<W>, Index>(w));
-      store<N>(weight_of_ + w * channels, splat<Vec<W>>(job_.weight(kWidth, inputs.begin + w)));
+    for (int w = 0; (Fold::kHasIndex || Fold::kWeighs) && w < inputs_.size() + kSideBySide * N;
+         ++w) {
+      W weight =
+          Fold::kWeighs && w < inputs_.size() ? *job_.weights_from(kWidth, inputs_.begin + w) : 0;
+      int at = std::min(w * channels, kCapacity + kSideBySide * N);
+      store<N>(column_of_ + at, splat<Indices<W>, Index>(w));
+      store<N>(weight_of_ + at, splat<Vec<W>>(weight));
     }
   }
 
-  void pool(const Box& box) {
+  // Pools the described piece of each row, and some more that repeat it.
+  [[gnu::noinline]] void pool(const Box& box, int64_t pieces) {
     const Job<Fold, T> job = job_;  // A copy, which the stores can't alias.
     const int read = read_;
+    const int64_t origin = inputs_.begin;
+    const int64_t pace =
+        pieces > 1 ? job.width.under({outputs_.end, outputs_.end + 1}).begin - origin : 0;
     job.for_output_rows(
         box, [&](const T* example, InputRows<W> rows, int64_t offset) JAX_OPS_INLINE {
-          const T* first = example + inputs_.begin * job.channels;
-          int at = 0;
-          for (; at + kSideBySide * N <= read; at += kSideBySide * N) {
-            down_columns<kSideBySide>(job, first, rows, at);
+          const int64_t last_row =
+              rows.planes ? rows.first_index + job.flat_index((rows.planes - 1) * job.depth.step,
+                                                              (rows.rows - 1) * job.height.step, 0)
+                          : 0;
+          for (int64_t i = 0, column = origin; i < pieces; ++i, column += pace) {
+            // Several vectors may overhang the piece, but not the array.
+            const int64_t room = job.x_end - example - (last_row + column) * job.channels;
+            int at = 0;
+            for (; at + N < read && at + kSideBySide * N <= room; at += kSideBySide * N) {
+              down_columns<kSideBySide>(job, example, rows, column, at);
+            }
+            for (; at < read; at += N) down_columns<1>(job, example, rows, column, at);
+            offsets_[rows_] = offset + outputs_.begin * job.channels + i * written_,
+            divisors_[rows_] = rows.divisor;
+            if (++rows_ == most_rows_) flush();
           }
-          for (; at < read; at += N) down_columns<1>(job, first, rows, at);
-          offsets_[rows_] = offset + outputs_.begin * job.channels, divisors_[rows_] = rows.divisor;
-          if (++rows_ == most_rows_) flush();
         });
     flush();
   }
 
-  // A single vector may overhang its row.
   template <int kVectors>
-  JAX_OPS_INLINE void down_columns(const Job<Fold, T>& job, const T* first, InputRows<W> rows,
-                                   int at) {
+  JAX_OPS_INLINE void down_columns(const Job<Fold, T>& job, const T* example, InputRows<W> rows,
+                                   int64_t column, int at) {
+    const T* first = example + column * job.channels;
     Fold folds[kVectors];
     unroll<kVectors>([&](auto v) JAX_OPS_INLINE { folds[v] = Fold::start(rows.first_index); });
     job.for_rows(rows, [&](int64_t index, W weight) JAX_OPS_INLINE {
@@ -99,15 +124,15 @@ class AlongRows {
     unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
       if constexpr (Fold::kWeighs) folds[v].value *= load<N>(weight_of_ + at + v * N);
       if constexpr (Fold::kHasIndex) {
-        folds[v].index += load<N>(column_of_ + at + v * N) + Index(inputs_.begin);
-        if (!rows.planes.count) folds[v] = Fold::start();
+        folds[v].index += load<N>(column_of_ + at + v * N) + Index(column);
+        if (!rows.planes) folds[v] = Fold::start();
       }
       columns_.put(to + v * N, folds[v]);
     });
   }
 
   [[gnu::noinline]] void flush() {
-    const Job<Fold, T> job = job_;
+    const Job<Fold, T>& job = job_;
     const int rows = std::exchange(rows_, 0), length = written_;
     table_.pool(columns_, pitch_, rows, pooled_, pooled_pitch_);
     for (int row = 0; row < rows; ++row) {
@@ -128,8 +153,8 @@ class AlongRows {
   int most_rows_, rows_ = 0;
   int64_t offsets_[kMostRows];
   W divisors_[kMostRows];
-  Index column_of_[kCapacity + N];
-  W weight_of_[kCapacity + N];
+  Index column_of_[kCapacity + (kSideBySide + 1) * N];
+  W weight_of_[kCapacity + (kSideBySide + 1) * N];
   RowTable<Fold> table_;
   FoldBuffer<Fold> columns_, pooled_;
 };

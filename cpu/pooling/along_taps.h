@@ -66,11 +66,17 @@ template <class Fold, class T>
   job.for_output_rows(box, [&](const T* example, InputRows<W> rows, int64_t row) JAX_OPS_INLINE {
     for (int64_t w = outputs.begin; w < outputs.end;) {
       Patch<W, T> patch{example, rows, job.width.taps(w), 1};
-      Fold one = AlongChannels<Fold, T>::few_channels(job, patch, 0),
-           many = picked(one, one, forward);
       int64_t at = row + w * channels;
       w = std::min(job.width.end_of_run(w), outputs.end);
       int64_t end = row + w * channels;
+      for (int next = 0; channels >= N && next < channels; next += N) {
+        int c = std::min(next, channels - N);
+        Fold some = AlongChannels<Fold, T>::one_vector(job, patch, c);
+        for (int64_t to = at + c; to < end; to += channels) job.store(to, some, W{1});
+      }
+      if (channels >= N) continue;
+      Fold one = AlongChannels<Fold, T>::one_vector(job, patch, 0),
+           many = picked(one, one, forward);
       if (end - at < N) {
         job.store(at, many, W{1}, end - at);
         continue;

@@ -32,36 +32,40 @@ struct Factors {
   }
 };
 
-// The reciprocal of each window's factor. One entry stands for all that lie inside the input.
+// The reciprocal of each window's factor. Most windows lie inside the input and are alike, so the
+// table skips all but as many of those as lie over one input.
 template <class W>
 class Weights {
  public:
   Weights() = default;
   Weights(const Factors<W>& factors, const Window& window, std::vector<W>& table) {
     if (window.kind == Window::kSliding) {
-      int64_t ending_inside =
-          ceil_div(window.inputs + window.padding - window.span() + 1, window.stride);
-      first_alike_ = factors.usual == 0 ? ceil_div(window.padding, window.stride) : 0;
-      int64_t end =
-          std::min(factors.usual == 0 ? ending_inside : window.outputs, window.outputs - 1);
-      others_alike_ = std::max<int64_t>(0, end - first_alike_ - 1);
+      alike_ = {0, window.outputs - 1};
+      if (factors.usual == 0) {
+        int64_t room = window.inputs + window.padding - window.span() + 1;
+        alike_ =
+            Range{ceil_div(window.padding, window.stride), ceil_div(room, window.stride)}.within(
+                alike_);
+      }
+      skipped_ = std::max<int64_t>(0, alike_.size() - ceil_div(window.span(), window.stride));
     }
-    for (int64_t o = 0; o < window.outputs; o += o == first_alike_ ? others_alike_ + 1 : 1) {
-      table.push_back(1 / factors(o, window.taps(o)));
+    for (int64_t entry = 0; entry < window.outputs - skipped_; ++entry) {
+      int64_t output = entry < alike_.begin ? entry : entry + skipped_;
+      table.push_back(1 / factors(output, window.taps(output)));
     }
     table_ = table.data();
   }
 
-  W operator[](int64_t output) const { return table_[entry(output)]; }
-  bool are_alike(int64_t a, int64_t b) const { return entry(a) == entry(b); }
+  // Returns the weight of an output. Those of the later windows over the same input follow it.
+  const W* from(int64_t output) const {
+    return table_ + output - std::clamp<int64_t>(output - alike_.begin, 0, skipped_);
+  }
+  bool are_alike(Range some) const { return alike_.begin <= some.begin && some.end <= alike_.end; }
 
  private:
-  int64_t entry(int64_t output) const {
-    return output - std::clamp<int64_t>(output - first_alike_, 0, others_alike_);
-  }
-
   const W* table_ = nullptr;
-  int64_t first_alike_ = 0, others_alike_ = 0;
+  Range alike_ = {};
+  int64_t skipped_ = 0;
 };
 
 }  // namespace jax_ops

@@ -21,8 +21,8 @@ JAX_OPS_INLINE inline void prefetch(const void* at, int64_t bytes_ahead) {
 // The rows of the input that lie under one row of outputs.
 template <class W>
 struct InputRows {
-  Taps planes, rows;  // There are no planes if there are no rows.
-  int64_t first_index;
+  int64_t first_index, planes, rows;  // There are no planes if there are no rows.
+  const W *plane_weights, *row_weights;
   W divisor;
 };
 
@@ -35,9 +35,21 @@ struct Patch {
   W divisor;
 
   int64_t first_index() const {
-    return rows.planes.count && taps.count ? rows.first_index + taps.first : kNoIndex;
+    return rows.planes && taps.count ? rows.first_index + taps.first : kNoIndex;
   }
 };
+
+// Calls visit(some of the outputs, their taps), so that many rows or examples can share a table.
+template <class Visit>
+JAX_OPS_INLINE inline void in_tables(const Window& window, Range outputs, Visit visit) {
+  constexpr int64_t kEntries = 256;
+  Taps table[kEntries];
+  for (int64_t begin = outputs.begin; begin < outputs.end; begin += kEntries) {
+    Range some{begin, std::min(begin + kEntries, outputs.end)};
+    window.tabulate(some, table);
+    visit(some, table);
+  }
+}
 
 template <class Fold, class T>
 struct Job : Geometry<typename Fold::Value> {
@@ -51,9 +63,8 @@ struct Job : Geometry<typename Fold::Value> {
   // The first elements that x and y hold, where they hold only a part of one example.
   int64_t x_origin = 0, y_origin = 0;
 
-  JAX_OPS_INLINE W weight(int axis, int64_t input) const {
-    if constexpr (Fold::kWeighs) return this->weights[axis - kDepth][input];
-    return 1;
+  JAX_OPS_INLINE const W* weights_from(int axis, int64_t input) const {
+    return Fold::kWeighs ? this->weights[axis - kDepth].from(input) : nullptr;
   }
 
   JAX_OPS_INLINE W factor(int axis, int64_t output, Taps taps) const {
@@ -64,50 +75,60 @@ struct Job : Geometry<typename Fold::Value> {
   // Calls visit(the flat index of the row's first input, its weight) for each row, in order.
   template <class Visit>
   JAX_OPS_INLINE void for_rows(const InputRows<W>& under, Visit visit) const {
-    for (int64_t i = 0, d = under.planes.first; i < under.planes.count;
-         ++i, d += this->depth.step) {
-      W of_plane = weight(kDepth, d);
-      for (int64_t j = 0, h = under.rows.first; j < under.rows.count; ++j, h += this->height.step) {
-        visit(this->flat_index(d, h, 0), of_plane * weight(kHeight, h));
-      }
+    const int64_t deep = this->depth.step, high = this->height.step;
+    // A step that is never taken may be too large to multiply.
+    const uint64_t row_step = uint64_t(high) * this->width.inputs;
+    const uint64_t plane_step = uint64_t(deep) * this->height.inputs * this->width.inputs;
+    uint64_t plane = under.first_index;
+    for (int64_t d = 0; d < under.planes; ++d, plane += plane_step) {
+      uint64_t row = plane;
+      int64_t h = 0;
+      do {
+        visit(row, Fold::kWeighs ? under.plane_weights[d * deep] * under.row_weights[h * high] : 1);
+      } while (row += row_step, ++h < under.rows);
     }
   }
 
   // Calls visit(the example's input, the rows under an output row, that row's offset in y).
   template <class Visit>
   JAX_OPS_INLINE void for_output_rows(const Box& box, Visit visit) const {
-    Range examples = along(box, kBatch), planes = along(box, kDepth), rows = along(box, kHeight);
-    Taps first_planes = this->depth.taps(planes.begin), first_rows = this->height.taps(rows.begin);
-    for (int64_t b = examples.begin; b < examples.end; ++b) {
-      const T* example = x + b * this->volume() * this->channels;
-      for (int64_t d = planes.begin; d < planes.end; ++d) {
-        Taps deep = d == planes.begin ? first_planes : this->depth.taps(d);
-        for (int64_t h = rows.begin; h < rows.end; ++h) {
-          Taps high = h == rows.begin ? first_rows : this->height.taps(h);
-          InputRows<W> under{high.count ? deep : Taps{}, high,
-                             this->flat_index(deep.first, high.first, 0),
-                             factor(kDepth, d, deep) * factor(kHeight, h, high)};
-          visit(example, under, this->output_offset(b, d, h, 0) - y_origin);
+    const Range examples = along(box, kBatch), planes = along(box, kDepth);
+    const Taps first_planes = this->depth.taps(planes.begin);
+    const int64_t pitch = this->width.outputs * this->channels;
+    in_tables(this->height, along(box, kHeight), [&](Range rows, const Taps* table) JAX_OPS_INLINE {
+      for (int64_t b = examples.begin; b < examples.end; ++b) {
+        const T* example = x + b * this->volume() * this->channels;
+        for (int64_t d = planes.begin; d < planes.end; ++d) {
+          const Taps deep = d == planes.begin ? first_planes : this->depth.taps(d);
+          const W* plane_weights = weights_from(kDepth, deep.first);
+          const W of_plane = factor(kDepth, d, deep);
+          int64_t at = this->output_offset(b, d, rows.begin, 0) - y_origin;
+          for (int64_t h = rows.begin; h < rows.end; ++h, at += pitch) {
+            const Taps high = table[h - rows.begin];
+            visit(example,
+                  InputRows<W>{this->flat_index(deep.first, high.first, 0),
+                               high.count ? deep.count : 0, high.count, plane_weights,
+                               weights_from(kHeight, high.first),
+                               of_plane * factor(kHeight, h, high)},
+                  at);
+          }
         }
       }
-    }
+    });
   }
 
-  // Calls visit(a window's patch, its offset in y). All the rows share a table of their taps.
+  // Calls visit(a window's patch, its offset in y).
   template <class Visit>
   JAX_OPS_INLINE void for_windows(const Box& box, Visit visit) const {
-    constexpr int64_t kTable = 256;
-    Taps table[kTable];
-    for (auto [first, end] = along(box, kWidth); first < end; first += kTable) {
-      int64_t begin = first, count = std::min(kTable, end - begin);
-      for (int64_t i = 0; i < count; ++i) table[i] = this->width.taps(begin + i);
+    in_tables(this->width, along(box, kWidth), [&](Range some, const Taps* table) JAX_OPS_INLINE {
       for_output_rows(box, [&](const T* example, InputRows<W> rows, int64_t at) JAX_OPS_INLINE {
-        for (int64_t i = 0; i < count; ++i) {
-          W divisor = rows.divisor * factor(kWidth, begin + i, table[i]);
-          visit(Patch<W, T>{example, rows, table[i], divisor}, at + (begin + i) * this->channels);
+        for (int64_t w = some.begin; w < some.end; ++w) {
+          const Taps taps = table[w - some.begin];
+          W divisor = rows.divisor * factor(kWidth, w, taps);
+          visit(Patch<W, T>{example, rows, taps, divisor}, at + w * this->channels);
         }
       });
-    }
+    });
   }
 
   template <class Divisor>

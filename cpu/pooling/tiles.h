@@ -4,6 +4,7 @@
 #include "pooling/along_channels.h"
 #include "pooling/along_examples.h"
 #include "pooling/along_rows.h"
+#include "pooling/along_runs.h"
 #include "pooling/along_taps.h"
 
 namespace jax_ops {
@@ -13,14 +14,18 @@ void pool_tile(const Job<Fold, T>& job, const Box& box) {
   constexpr int N = kLanes<typename Fold::Value>;
   const Window& width = job.width;
   const int64_t channels = job.channels;
-  if (channels >= N || box.extent[kChannel] < channels)
-    return AlongChannels<Fold, T>::run(job, box);
+  if (box.extent[kChannel] < channels) return AlongChannels<Fold, T>::run(job, box);
+  if constexpr (Fold::kWeighs) {
+    int64_t spread = width.outputs / width.inputs;
+    bool long_runs = width.dilation == 1 && spread >= 8 && spread * channels >= 16 * N;
+    if (long_runs && channels <= 8 * N) return pool_in_runs(job, box);
+  }
+  if (channels >= N) return AlongChannels<Fold, T>::run(job, box);
+  if constexpr (!Fold::kHasIndex) {
+    if (AlongRuns<Fold, T>::try_to_run(job, box)) return;
+  }
 
   bool rows_suit = AlongRows<Fold, T>::suits(job);
-  if constexpr (Fold::kWeighs) {
-    bool long_runs = width.dilation == 1 && width.outputs * channels >= 16 * N * width.inputs;
-    if (long_runs) return pool_in_runs(job, box);
-  }
   int64_t run = width.step == 1 && !Fold::kWeighs ? width.most_taps() * channels : 0;
   bool apart = width.outputs == 1 || 4 * width.pace() >= width.most_taps();
   if constexpr (!Fold::kWeighs) {

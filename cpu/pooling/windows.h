@@ -68,6 +68,20 @@ struct Window {
     return {range.begin, step == 1 ? length : ceil_div(length, step)};
   }
 
+  // Fills a table with the taps of some outputs. Where it can, it steps instead of dividing.
+  [[gnu::noinline]] void tabulate(Range some, Taps* table) const {
+    if (kind != kTransposed || dilation > 1) {
+      for (int64_t o = some.begin; o < some.end; ++o) *table++ = taps(o);
+      return;
+    }
+    auto [begin, end] = reach({some.begin, some.begin + 1});
+    for (int64_t position = some.begin + padding; position < some.end + padding; ++position) {
+      begin += position == begin * stride + size, end += position == end * stride;
+      int64_t first = std::max<int64_t>(begin, 0), count = std::min(end, inputs) - first;
+      *table++ = count > 0 ? Taps{first, count} : Taps{};
+    }
+  }
+
   // Returns the inputs that lie under some outputs.
   Range under(Range some) const { return reach(some).within({0, inputs}); }
 

@@ -170,7 +170,7 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("pool", {"width": (4, 2, 2, 2, -1, 1)}),
         ("pool", {"width": (4, 2, 2**62, 2, 0, 2**62)}),
         ("pool_grad", {"width": (4, 2, 2, 2, 2**63 - 1, 1)}),
-        ("pool_grad", {"width": (4, 2)}),
+        ("pool_grad", {"width": (4, 2, 2)}),
         ("scatter", {"bounds": (4,)}),
         ("scatter", {"bounds": (-3, -1)}),
         ("scatter", {"batch": 0}),

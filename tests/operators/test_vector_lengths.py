@@ -120,8 +120,14 @@ def test_pooling_of_whole_rows_planes_and_volumes(backend):
 # For each way of filling the lanes, shapes that take it at every vector width.
 POOLS = {
     "channels, in parts": [((2, 7, 6, 291), (7, 6)), ((70, 2403), 35, 35, 0, 1, False, "NWC")],
-    "examples": [
+    "runs": [
         ((37, 1, 7, 7), 7, None, 0, 1, False, "NCHW"),
+        ((19, 3, 20), 4, None, 0, 1, False, "NCW"),
+        ((3, 1, 1001), 2, 13, 0, 1, False, "NCW"),
+        ((2, 1, 5, 700), (1, 32), (1, 17), 0, 1, False, "NCHW"),
+    ],
+    "examples": [
+        ((37, 1, 7, 7), 4, 3, 0, 1, False, "NCHW"),
         ((301, 2), 2, None, 0, 1, False, "NCW"),
         ((35, 3), 2, 1, 0, 1, False, "NCW"),
         ((19, 701, 2, 3), (3, 2), (2, 1), (1, 0), (2, 1), True),

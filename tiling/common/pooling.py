@@ -51,8 +51,8 @@ def plan_pool(
         periods = _periods(problem, strategy)
         tiler = grow(problem, profile, strategy, 1 if strategy == "planes" else cores, periods)
         enough = tiler.tiles >= profile.tiles_for(cores)
-        # A cache writes a contiguous run much faster than some channels of each position.
-        strided = problem.backward and not profile.staged and tiler.tile[4] < problem.channels
+        # A cache moves a contiguous run much faster than some channels of each position.
+        strided = not profile.staged and tiler.tile[4] < problem.channels
         if tiler.fits and ((enough and not strided) or strategy in (forced, "halo", "gather")):
             break
     if strategy != "gather":

@@ -1,0 +1,133 @@
+// Pools windows that are short contiguous runs, evenly spaced: the global pool of small maps, or a
+// signal cut into frames. Each window takes a vector, and a tree of shuffles folds them together.
+#pragma once
+
+#include <optional>
+
+#include "pooling/job.h"
+
+namespace jax_ops {
+
+template <class Fold, class T>
+class AlongRuns {
+  using W = typename Fold::Value;
+  static constexpr int N = kLanes<W>, kMostTaps = 16 * N;
+
+ public:
+  // Returns false, having done nothing, if the windows or the tile are of another kind.
+  [[gnu::noinline]] static bool try_to_run(const Job<Fold, T>& job, const Box& box) {
+    const Window& width = job.width;
+    // The gradient's windows are transposed, so its outputs are the runs.
+    const int64_t length = Fold::kWeighs ? width.outputs : width.inputs;
+    const int64_t runs = Fold::kWeighs ? width.inputs : width.outputs;
+    const int64_t pace = runs == 1 ? length : width.stride;
+    const bool even = job.channels == 1 && is_unpooled(job.depth) && is_unpooled(job.height) &&
+                      width.kind != Window::kAdaptive && width.dilation == 1 && !width.padding &&
+                      (runs - 1) * pace + width.size <= length;
+    const std::optional<Range> outputs = even ? flat_range(job, box) : std::nullopt;
+    // Windows that overlap much share their loads better along rows.
+    if (!outputs || width.size > std::min<int64_t>(kMostTaps, 2 * pace) || pace < 4) return false;
+
+    const bool rows_join = runs * pace == length;
+    if constexpr (Fold::kWeighs) {
+      if (!rows_join || width.size != pace) return false;
+      spread(job, *outputs, pace);
+    } else {
+      if (!rows_join && runs < N) return false;
+      for (int64_t at = outputs->begin, end; at < outputs->end; at = end) {
+        end = rows_join ? outputs->end : std::min(outputs->end, (at / runs + 1) * runs);
+        pool(job, job.x + at / runs * length + at % runs * pace, pace, {at, end});
+      }
+    }
+    return true;
+  }
+
+ private:
+  static bool is_unpooled(const Window& w) {
+    return w.kind != Window::kAdaptive && w.size == 1 && w.inputs == w.outputs && !w.padding &&
+           (w.stride == 1 || w.inputs == 1);
+  }
+
+  // The tile's outputs, if they are contiguous.
+  static std::optional<Range> flat_range(const Pooling& pooling, const Box& box) {
+    const Sizes strides = pooling.output_shape().strides();
+    int64_t begin = box.origin.dot(strides), last = begin;
+    for (int axis = kBatch; axis < kChannel; ++axis) last += (box.extent[axis] - 1) * strides[axis];
+    if (last - begin >= box.extent.product()) return std::nullopt;
+    return Range{begin, last + 1};
+  }
+
+  static void pool(const Job<Fold, T>& original, const T* first, int64_t pace, Range outputs) {
+    const Job<Fold, T> job = original;  // A copy, which the stores can't alias.
+    const int64_t taps = job.width.size, whole = (taps - 1) / N * N;
+    const int64_t ahead = ceil_div(4096, N * pace * sizeof(T)) * N * pace * sizeof(T);
+    const auto is_tap = indices_of<W>([](int lane) { return lane; }) < IndexFor<W>(taps - whole);
+    const W divisor =
+        job.factor(kDepth, 0, {0, 1}) * job.factor(kHeight, 0, {0, 1}) * job.factor(kWidth, 0, {0, taps});
+
+    auto one_window = [&](const T* run, auto load_last) JAX_OPS_INLINE {
+      Fold fold = Fold::start();
+      fold.value = is_tap ? load_last(run + whole) : fold.value;
+      prefetch(run + whole, ahead);
+      for (int64_t j = 0; j < whole; j += N) {
+        prefetch(run + j, ahead);
+        fold.take(load_wide<W>(run + j), Indices<W>{}, 1);
+      }
+      return fold;
+    };
+    for (int64_t at = outputs.begin; at < outputs.end; at += N) {
+      const T* run = first + (at - outputs.begin) * pace;
+      const int count = std::min<int64_t>(N, outputs.end - at);
+      Fold folds[N];
+      if (count == N && job.x_end - run >= (N - 1) * pace + whole + N) {
+        auto load_last = [](const T* from) JAX_OPS_INLINE { return load_wide<W>(from); };
+#pragma GCC unroll 2
+        for (int i = 0; i < N; ++i) folds[i] = one_window(run + i * pace, load_last);
+      } else {
+        auto load_last = [&](const T* from) { return load_wide_before<W>(job.x_end, from); };
+#pragma GCC unroll 1
+        for (int i = 0; i < N; ++i) {
+          folds[i] = one_window(run + std::min(i, count - 1) * pace, load_last);
+        }
+      }
+      Fold all = across_lanes<N>(folds);
+      count == N ? job.store(at, all, divisor) : job.store(at, all, divisor, count);
+    }
+  }
+
+  // With kCount = N, lane i of the result is the fold of all the lanes of folds[i].
+  template <int kCount>
+  JAX_OPS_INLINE static Fold across_lanes(const Fold* folds) {
+    if constexpr (kCount == 1) {
+      return *folds;
+    } else {
+      Fold even = across_lanes<kCount / 2>(folds), odd = across_lanes<kCount / 2>(folds + kCount / 2);
+      [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
+        Vec<W> low = even.value, high = odd.value;
+        even.value = shuffle<(2 * I)...>(low, high), odd.value = shuffle<(2 * I + 1)...>(low, high);
+      }(std::make_integer_sequence<int, N>{});
+      even.meet(odd);
+      return even;
+    }
+  }
+
+  // The gradient of means whose runs lie end to end. A store may overrun into the next run.
+  static void spread(const Job<Fold, T>& job, Range outputs, int64_t pace) {
+    const W weight =
+        *job.weights_from(kDepth, 0) * *job.weights_from(kHeight, 0) * *job.weights_from(kWidth, 0);
+    const T* from = job.x + outputs.begin / pace;
+    T* y = job.y;
+    for (int64_t at = outputs.begin, end = (at / pace + 1) * pace; at < outputs.end; end += pace) {
+      const Vec<W> share = splat<Vec<W>>(load_wide<W, 1>(from++)[0] * weight);
+      if (end + N <= outputs.end) {
+        for (; at < end; at += N) store_wide<W>(y + at, share);
+      } else {
+#pragma GCC unroll 1
+        for (; at < std::min(end, outputs.end); ++at) store_wide<W, 1>(y + at, Vec<W, 1>{share[0]});
+      }
+      at = end;
+    }
+  }
+};
+
+}  // namespace jax_ops
