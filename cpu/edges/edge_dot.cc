@@ -1,20 +1,10 @@
-// For each edge and head, the dot product of the two rows that the edge joins. Edges are taken in
-// the order of their receivers, so that only the senders' rows miss the cache.
+// For each edge and head, the dot product of the two rows that the edge joins.
 #include "edges/graph.h"
+#include "simd/lanes.h"
+#include "simd/reals.h"
 
 namespace jax_ops {
 namespace {
-
-template <class V>
-JAX_OPS_INLINE inline auto sum_of_lanes(V vector) {
-  if constexpr (sizeof(vector[0]) == sizeof(float)) {
-    return add_lanes(vector);
-  } else {
-    double sum = 0;
-    for (size_t lane = 0; lane < sizeof(V) / sizeof(double); ++lane) sum += vector[lane];
-    return sum;
-  }
-}
 
 template <class T, class AnyKeys>
 class Dots {
@@ -29,29 +19,36 @@ class Dots {
         width_(graph.width),
         heads_(graph.heads) {}
 
-  void operator()(const Batch& batch) const {
-    const Dots self = *this;  // Stores to the result can't change a local copy.
+  void operator()(const Batch& batch) const { run<kLanes<H>>(batch); }
+
+ private:
+  // Takes the widest vectors that a head fills. The last one moves back over the one before.
+  template <int n>
+  void run(const Batch& batch) const {
     const int64_t features = width_ / heads_;
-    const int ahead = edges_ahead(width_ * sizeof(T));
+    if constexpr (n > 1) {
+      if ((features == 1 ? heads_ : features) < n) return run<n / 2>(batch);
+    }
+    const Dots self = *this;  // Stores to the result can't change a local copy.
+    const int ahead = edges_ahead(2 * width_ * sizeof(T));
     for (int i = 0, count = batch.count; i < count; ++i) {
       const Ends ends(batch, i, self.width_), later(batch, i + ahead, self.width_);
       H* dots = self.out_ + ends.edge * self.heads_;
-      prefetch(self.out_ + later.edge * self.heads_);
-      self.keys_.prefetch_scales(later, 0);
       prefetch(self.source_ + later.source + self.width_ - 1);
+      prefetch(self.target_ + later.target + self.width_ - 1);
       if (features == 1) {  // There is nothing to sum, so the heads fill vectors together.
-        for_vectors<kLanes<H>>(self.heads_, [&](auto n, int64_t head) JAX_OPS_INLINE {
+        for (int64_t next = 0; next < self.heads_; next += n) {
+          const int64_t head = std::min(next, self.heads_ - n);
           store<n>(dots + head, self.template products<n>(ends, later, head, head, true));
-        });
+        }
         continue;
       }
       for (int64_t head = 0; head < self.heads_; ++head) {
-        dots[head] = self.dot(ends, later, {head * features, (head + 1) * features}, head);
+        dots[head] = self.template dot<n>(ends, later, head, features);
       }
     }
   }
 
- private:
   template <int n>
   JAX_OPS_INLINE auto products(const Ends& ends, const Ends& later, int64_t column, int64_t head,
                                bool each) const {
@@ -63,24 +60,19 @@ class Dots {
     return keys_.template where_tied<n>(product, ends, column, head, each);
   }
 
-  // A long row is summed in pieces, so that its length costs no accuracy.
-  JAX_OPS_INLINE H dot(const Ends& ends, const Ends& later, Range columns, int64_t head) const {
-    constexpr int64_t kPiece = Batch::kMost * kLanes<H>;
+  template <int n>
+  JAX_OPS_INLINE H dot(const Ends& ends, const Ends& later, int64_t head, int64_t features) const {
+    const int64_t first = head * features, last = first + features - n;
+    Vec<H, n> sums = products<n>(ends, later, last, head, false);
+    sums = lanes_from<H, n>(-features & (n - 1)) ? sums : 0;
+    // A long row is summed in pieces, so that its length costs no accuracy.
     double total = 0;
-    for (int64_t start = columns.begin; start < columns.end; start += kPiece) {
-      const int64_t length = std::min(kPiece, columns.end - start);
-      Vec<H> sums{};
-      for_vectors<kLanes<H>>(length, [&](auto n, int64_t offset) JAX_OPS_INLINE {
-        auto terms = products<n>(ends, later, start + offset, head, false);
-        if constexpr (n == kLanes<H>) {
-          sums += terms;
-        } else {
-          total += sum_of_lanes(terms);
-        }
-      });
-      if (length >= kLanes<H>) total += sum_of_lanes(sums);
+    for (int64_t column = first, terms = 0; column < last; column += n) {
+      sums += products<n>(ends, later, column, head, false);
+      if (++terms % Batch::kMost == 0)
+        total += sum_of_lanes<H, std::max(n, kBlockLanes<H>)>(std::exchange(sums, Vec<H, n>{}));
     }
-    return total;
+    return total + sum_of_lanes<H, std::max(n, kBlockLanes<H>)>(sums);
   }
 
   const T *target_, *source_;
@@ -102,11 +94,11 @@ std::function<void(const Batch&)> dots_of(const Graph& graph, Held<T>* out) {
 void edge_dot(const Call& call) {
   const Graph graph(call);
   const Array& out = call.results[0];
-  const SortedEdges& edges = graph.edges;
+  const GivenEdges edges = graph.given_edges();
   require(graph.has(kTarget) && graph.has(kSource), "a buffer is missing");
-  require(graph.tiling.shape[0] == edges.count() && graph.tiling.grid[1] == 1,
+  require(!graph.is_sorted && graph.tiling.shape[0] == graph.count && graph.tiling.grid[1] == 1,
           "a tile must hold whole edges");
-  require(out.size == checked_product(edges.count(), graph.heads),
+  require(out.size == checked_product(graph.count, graph.heads),
           "the result does not have the planned size");
   prefer_huge_pages(out);
 
@@ -115,12 +107,13 @@ void edge_dot(const Call& call) {
     require(out.dtype == kDType<H>, "the buffers differ in dtype");
     const auto dots = dots_of<T>(graph, out.as<H>());
     graph.workers.run(graph.tiling.tiles(), [&](int64_t tile, int64_t) {
-      Range entries = along(graph.tiling.box(tile), 0);
-      edges.for_batches(entries.within({0, edges.kept()}), graph.chain, dots);
-      Range dropped = entries.within({edges.kept(), edges.count()});
-      for (int64_t i = dropped.begin; i < dropped.end; ++i) {
-        std::fill_n(out.as<H>() + edges[i].edge * graph.heads, graph.heads, 0);
-      }
+      edges.for_batches(
+          along(graph.tiling.box(tile), 0), graph.chain, [&](const Batch& batch, Range some) {
+            if (batch.count < some.size()) {
+              std::fill_n(out.as<H>() + some.begin * graph.heads, some.size() * graph.heads, 0);
+            }
+            dots(batch);
+          });
     });
   });
 }

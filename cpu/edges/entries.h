@@ -1,4 +1,5 @@
-// Edges in the order of their receivers, and the batches in which kernels take them.
+// The edges of a graph, as given or in the order of their receivers, and the batches in which
+// kernels take them.
 #pragma once
 
 #include <span>
@@ -8,36 +9,98 @@
 namespace jax_ops {
 
 struct Entry {
-  int32_t row, edge;
+  int32_t row, edge, sender;
 };
 
-// Consecutive entries. A *run* is those of them that have one receiver.
+// Consecutive edges, none of them dropped. A *run* is neighbours that have one receiver.
 struct Batch {
   static constexpr int kMost = 512;      // So many terms keep a float32 sum within 3e-5.
   static constexpr int kMostAhead = 32;  // How far past its last edge a batch can be read.
 
   int count, runs;
   int32_t edges[kMost + kMostAhead], senders[kMost + kMostAhead], rows[kMost + kMostAhead];
-  int32_t run_of[kMost], row_of_run[kMost];
+  int32_t starts[kMost + 1];  // Of each run, and then the count.
+
+  int64_t row_of_run(int run) const { return rows[starts[run]]; }
+
+  void find_runs() {
+    int run = 0;
+    for (int i = 0, end = count, row = -1; i < end; row = rows[i++]) {
+      starts[run] = i;
+      run += rows[i] != row;
+    }
+    starts[runs = run] = count;
+  }
 };
 
-class SortedEdges {
+// An edge with either end outside is dropped.
+class GivenEdges {
  public:
   // With no `senders`, each edge reads the row of its own number.
-  SortedEdges(const Array& entries, const Array* senders, int64_t rows, int64_t source_rows)
-      : entries_(entries.as<Entry>(), entries.size / 2),
-        senders_(senders ? senders->as<int32_t>() : nullptr),
-        last_source_(source_rows - 1) {
-    require(entries.dtype == kDType<int32_t> && (!senders || senders->dtype == entries.dtype),
+  GivenEdges(const Array& receivers, const Array* senders, int64_t rows, int64_t source_rows)
+      : receivers_(receivers.as<uint32_t>()),
+        senders_(senders ? senders->as<uint32_t>() : nullptr),
+        rows_(rows),
+        source_rows_(source_rows) {
+    require(receivers.dtype == kDType<int32_t> && (!senders || senders->dtype == receivers.dtype),
             "edges must be int32");
-    require(count() == (senders ? senders->size : source_rows),
-            "the edges do not have the planned size");
     require(0 < rows && rows <= INT32_MAX && 0 < source_rows && source_rows <= INT32_MAX,
             "a size is out of range");
+  }
+
+  // A dropped edge gets the row after the last.
+  Entry operator[](int64_t edge) const {
+    uint32_t row = std::min(receivers_[edge], rows_);
+    return {int32_t(sender(edge) < source_rows_ ? row : rows_), int32_t(edge),
+            int32_t(sender(edge))};
+  }
+
+  // Calls visit(batch, the edges that it was taken from), `most` edges at a time.
+  template <class Visit>
+  void for_batches(Range edges, int64_t most, Visit visit) const {
+    Batch batch;
+    for (int64_t begin = edges.begin; begin < edges.end; begin += most) {
+      Range some{begin, std::min(begin + most, edges.end)};
+      fill(batch, some);
+      visit(batch, some);
+    }
+  }
+
+ private:
+  uint32_t sender(int64_t edge) const { return senders_ ? senders_[edge] : edge; }
+
+  void fill(Batch& batch, Range some) const {
+    const GivenEdges self = *this;  // Stores to the batch can't change a local copy.
+    int count = some.size(), dropped = 0;
+    for (int i = 0; i < count; ++i) {
+      Entry entry = self[some.begin + i];
+      batch.rows[i] = entry.row, batch.edges[i] = entry.edge;
+      batch.senders[i] = entry.sender;
+      dropped += uint32_t(entry.row) == self.rows_;
+    }
+    for (int from = 0, to = 0; dropped && from < count; ++from) {
+      batch.edges[to] = batch.edges[from], batch.senders[to] = batch.senders[from];
+      batch.rows[to] = batch.rows[from];
+      to += uint32_t(batch.rows[to]) != self.rows_;
+    }
+    batch.count = count - dropped;
+    for (int32_t* list : {batch.edges, batch.senders, batch.rows}) {
+      std::fill_n(list + batch.count, Batch::kMostAhead, 0);
+    }
+  }
+
+  const uint32_t *receivers_, *senders_;
+  uint32_t rows_, source_rows_;
+};
+
+// What `sort_edges` made of some `GivenEdges`.
+class SortedEdges {
+ public:
+  SortedEdges(const Array& entries, int64_t rows)
+      : entries_(entries.as<Entry>(), entries.size / 3) {
     kept_ = first_where([&](int64_t i) { return entries_[i].row >= rows; });
   }
 
-  int64_t count() const { return entries_.size(); }
   int64_t kept() const { return kept_; }  // The dropped edges come after these.
   const Entry& operator[](int64_t i) const { return entries_[i]; }
 
@@ -60,26 +123,19 @@ class SortedEdges {
 
  private:
   void fill(Batch& batch, Range some) const {
+    const Entry* entries = entries_.data() + some.begin;
+    const int wanted = some.size() + Batch::kMostAhead;
+    const int known = std::min<int64_t>(wanted, kept_ - some.begin);
+    auto take = [&](int i, Entry entry) {
+      batch.rows[i] = entry.row, batch.edges[i] = entry.edge, batch.senders[i] = entry.sender;
+    };
+    for (int i = 0; i < known; ++i) take(i, entries[i]);
+    for (int i = known; i < wanted; ++i) take(i, *entries);
     batch.count = some.size();
-    for (int i = 0; i < batch.count + Batch::kMostAhead; ++i) {
-      Entry entry = entries_[std::min(some.begin + i, kept_ - 1)];
-      batch.edges[i] = entry.edge;
-      batch.rows[i] = entry.row;
-      batch.senders[i] =
-          senders_ ? std::min<uint32_t>(senders_[entry.edge], last_source_) : entry.edge;
-    }
-    int run = -1;
-    for (int i = 0, row = -1; i < batch.count; ++i) {
-      run += batch.rows[i] != row;
-      batch.run_of[i] = run;
-      batch.row_of_run[run] = row = batch.rows[i];
-    }
-    batch.runs = run + 1;
+    batch.find_runs();
   }
 
   std::span<const Entry> entries_;
-  const int32_t* senders_;
-  uint32_t last_source_;
   int64_t kept_;
 };
 

@@ -5,14 +5,15 @@
 #include "edges/entries.h"
 #include "runtime/memory.h"
 #include "simd/combiners.h"
+#include "simd/widening.h"
 
 namespace jax_ops {
 
-// In the order of `Edges`. The receivers come as sorted entries.
+// In the order of `Edges`. For a sorted plan, the receivers come as entries.
 enum Field {
   kTarget,
   kSource,
-  kEntries,
+  kReceivers,
   kSenders,
   kWeights,
   kTargetKey,
@@ -32,8 +33,8 @@ class Graph {
  public:
   const Tiling tiling;
   const Workers workers;
-  const int64_t rows, source_rows, width, heads, chain;
-  const SortedEdges edges;
+  const int64_t rows, source_rows, width, heads, chain, count;
+  const bool is_sorted;
 
   explicit Graph(const Call& call)
       : arrays_(arrays_of(call)),
@@ -44,7 +45,11 @@ class Graph {
         width(tiling.shape[1]),
         heads(call.integer("heads")),
         chain(call.integer("chain")),
-        edges(*arrays_[kEntries], arrays_[kSenders], rows, source_rows) {
+        count(has(kSenders) ? arrays_[kSenders]->size : source_rows),
+        is_sorted(call.integer("sorted")) {
+    given_edges();  // It checks the dtypes and the sizes.
+    require(arrays_[kReceivers]->size == count * (is_sorted ? 3 : 1) && count <= INT32_MAX,
+            "the edges do not have the planned size");
     require(tiling.rank() == 2 && heads >= 1 && width % heads == 0, "the heads must divide a row");
     require(1 <= chain && chain <= Batch::kMost, "the plan's chain is out of range");
     require(has(kTargetKey) == has(kSourceKey) && (has(kSource) || has(kSourceKey)),
@@ -54,14 +59,18 @@ class Graph {
   bool has(Field field) const { return arrays_[field]; }
   DType source_dtype() const { return arrays_[has(kSource) ? kSource : kSourceKey]->dtype; }
 
+  GivenEdges given_edges() const {
+    return {*arrays_[kReceivers], arrays_[kSenders], rows, source_rows};
+  }
+  SortedEdges sorted_edges() const { return {*arrays_[kReceivers], rows}; }
+
   // Checks a buffer against the plan. A missing one is null.
   template <class T>
   const T* data(Field field) const {
     if (!has(field)) return nullptr;
-    int64_t size = field == kTarget || field == kTargetKey ? checked_product(rows, width)
-                   : field == kSource || field == kSourceKey
-                       ? checked_product(source_rows, width)
-                       : checked_product(edges.count(), heads);
+    int64_t size = field == kTarget || field == kTargetKey   ? checked_product(rows, width)
+                   : field == kSource || field == kSourceKey ? checked_product(source_rows, width)
+                                                             : checked_product(count, heads);
     require(arrays_[field]->size == size, "an operand does not have the planned size");
     require(arrays_[field]->dtype == kDType<T>, "the buffers differ in dtype");
     return arrays_[field]->as<T>();
@@ -77,7 +86,7 @@ class Graph {
       require(0 <= fields[i] && fields[i] < kFields, "unknown field");
       arrays[fields[i]] = &call.operands[i];
     }
-    require(arrays[kEntries], "a buffer is missing");
+    require(arrays[kReceivers], "a buffer is missing");
     return arrays;
   }
 };
@@ -117,6 +126,13 @@ struct Ends {
 inline int edges_ahead(int64_t bytes_per_edge) {
   constexpr int64_t kBytesAhead = 4096;
   return std::clamp<int64_t>(kBytesAhead / bytes_per_edge, 1, Batch::kMostAhead);
+}
+
+// A mask for a vector of n values of type H.
+template <class H, int n>
+JAX_OPS_INLINE inline auto lanes_from(int first) {
+  static constexpr IndexFor<H> kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<n>(kNumbers) >= first;
 }
 
 // Loads the weights of n columns: one for them all, or if `each` column is a head, one for each.

@@ -7,60 +7,13 @@
 // up.
 #pragma once
 
-#include "edges/graph.h"
+#include "edges/output.h"
 
 namespace jax_ops {
 
-// The rows of the result. It may be a 16-bit float where values are held in float32.
+// Combines the messages of each of a batch's runs, and writes them to that run's `destination`.
 template <class H>
-class Output {
- public:
-  // Unless it is `fresh`, a row is added to what the result holds.
-  Output(const Array& array, int64_t width, bool fresh)
-      : array_(array), width_(width), fresh_(fresh) {
-    bool narrow = array.dtype == kDType<Float16> || array.dtype == kDType<BFloat16>;
-    require(array.dtype == kDType<H> || (narrow && std::is_same_v<H, float>),
-            "the buffers differ in dtype");
-  }
-
-  bool fresh() const { return fresh_; }
-
-  void write(int64_t row, Range columns, const H* values) const {
-    int64_t at = row * width_ + columns.begin, length = columns.size();
-    if constexpr (std::is_same_v<H, float>) {
-      if (array_.dtype == kDType<Float16>) return put(array_.as<Float16>() + at, values, length);
-      if (array_.dtype == kDType<BFloat16>) return put(array_.as<BFloat16>() + at, values, length);
-    }
-    put(array_.as<H>() + at, values, length);
-  }
-
- private:
-  template <class T>
-  JAX_OPS_INLINE void put(T* to, const H* values, int64_t length) const {
-    for_vectors<kLanes<H>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
-      auto value = load<n>(values + i);
-      if constexpr (std::is_floating_point_v<H>) {
-        if (!fresh_) {  // Where nothing was added ref keeps its bits, even those of -0.
-          auto held = load_as<H, n>(to + i);
-          value = value == 0 ? held : held + value;
-        }
-      }
-      if constexpr (kIs16BitFloat<T>) {
-        store_floats<n>(to + i, value);
-      } else {
-        store<n>(to + i, value);
-      }
-    });
-  }
-
-  Array array_;
-  int64_t width_;
-  bool fresh_;
-};
-
-// Combines the messages of a batch into `held`, which has a row for each of the batch's runs.
-template <class H>
-using Fold = std::function<void(const Batch&, Range columns, H* held)>;
+using Fold = std::function<void(const Batch&, Range columns, H* const* destinations)>;
 
 // Runs are folded by `Combiner`. A row that spans batches is carried from one to the next by
 // `Carrier`, whose accumulator may be wider.
@@ -72,12 +25,13 @@ class MergePath {
  public:
   MergePath(const Graph& graph, Output<H> out)
       : graph_(graph),
+        edges_(graph.sorted_edges()),
         out_(out),
         held_(graph.workers.count(), checked_product(graph.chain + 1, graph.tiling.tile[1])),
         aside_(2 * graph.tiling.tiles(), graph.tiling.tile[1]),
         identity_(graph.tiling.tile[1], Combiner::kIdentity) {
     // A ref's other rows are not visited, so they take no steps.
-    require(graph.tiling.shape[0] == graph.edges.count() + out.fresh() * graph.rows,
+    require(graph.tiling.shape[0] == graph.count + out.fresh() * graph.rows,
             "the plan's shape does not match the edges");
   }
 
@@ -94,11 +48,10 @@ class MergePath {
   };
 
   Point after(int64_t steps) const {
-    const SortedEdges& edges = graph_.edges;
-    auto is_past = [&](int64_t i) { return i + out_.fresh() * edges[i].row >= steps; };
-    int64_t entry = std::min(edges.first_where(is_past), edges.kept());
+    auto is_past = [&](int64_t i) { return i + out_.fresh() * edges_[i].row >= steps; };
+    int64_t entry = std::min(edges_.first_where(is_past), edges_.kept());
     if (out_.fresh()) return {entry, std::min(steps - entry, graph_.rows)};
-    return {entry, entry < edges.kept() ? edges[entry].row : graph_.rows};
+    return {entry, entry < edges_.kept() ? edges_[entry].row : graph_.rows};
   }
 
   Carry* first_row_of(int64_t tile) const { return aside_[2 * tile]; }
@@ -109,7 +62,7 @@ class MergePath {
     const Range steps = range(tile, 0), columns = range(tile, 1);
     const Point begin = after(steps.begin), end = after(steps.end);
     const int64_t width = columns.size();
-    H* held = held_[worker] + width;
+    H *held = held_[worker] + width, *result = out_.as_destination();
     Carry* open = last_row_of(tile);
     int64_t open_row = begin.row;
     std::fill_n(open, width, Carrier::kIdentity);
@@ -130,21 +83,26 @@ class MergePath {
       open_row = row;
     };
 
-    graph_.edges.for_batches({begin.entry, end.entry}, graph_.chain, [&](const Batch& batch) {
-      const int32_t* rows = batch.row_of_run;
+    edges_.for_batches({begin.entry, end.entry}, graph_.chain, [&](const Batch& batch) {
       const int last = batch.runs - 1;
-      std::fill_n(held, batch.runs * width, Combiner::kIdentity);
-      fold(batch, columns, held);
-      if (rows[0] != open_row) move_on_to(rows[0]);
-      carry(open, held, width);
-      if (!last) return;
-      move_on_to(rows[1]);
-      for (int run = 1; run < last; ++run) {
-        out_.write(rows[run], columns, held + run * width);
-        write_empty({rows[run] + 1, rows[run + 1]});
+      H* runs[Batch::kMost];
+      for (int run = 0; run <= last; ++run) {
+        bool is_whole = result && 0 < run && run < last;
+        runs[run] = is_whole ? result + batch.row_of_run(run) * graph_.width + columns.begin
+                             : held + run * width;
       }
-      open_row = rows[last];
-      carry(open, held + last * width, width);
+      fold(batch, columns, runs);
+      if (batch.row_of_run(0) != open_row) move_on_to(batch.row_of_run(0));
+      carry<Carrier>(open, runs[0], width);
+      if (!last) return;
+      move_on_to(batch.row_of_run(1));
+      open_row = batch.row_of_run(last);
+      carry<Carrier>(open, runs[last], width);
+      const bool has_gaps = open_row - batch.row_of_run(1) >= last;
+      for (int run = 1; run < last && (has_gaps || !result); ++run) {
+        if (!result) out_.write(batch.row_of_run(run), columns, runs[run]);
+        write_empty({batch.row_of_run(run) + 1, batch.row_of_run(run + 1)});
+      }
     });
     if (open_row < end.row) move_on_to(end.row);
   }
@@ -154,17 +112,10 @@ class MergePath {
     const int64_t row = after(steps.begin).row, across = graph_.tiling.grid[1];
     if (row == after(steps.end).row) return;
     for (int64_t earlier = tile - across; earlier >= 0; earlier -= across) {
-      carry(first_row_of(tile), last_row_of(earlier), columns.size());
+      carry<Carrier>(first_row_of(tile), last_row_of(earlier), columns.size());
       if (after(range(earlier, 0).begin).row != row) break;
     }
     write_carried(row, columns, first_row_of(tile), worker);
-  }
-
-  template <class T>
-  static void carry(Carry* to, const T* from, int64_t length) {
-    for_vectors<kLanes<Carry>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
-      store<n>(to + i, Carrier::step(load<n>(to + i), load_as<Carry, n>(from + i)));
-    });
   }
 
   void write_carried(int64_t row, Range columns, const Carry* values, int64_t worker) const {
@@ -173,6 +124,7 @@ class MergePath {
   }
 
   const Graph& graph_;
+  SortedEdges edges_;
   Output<H> out_;
   Scratch<H> held_;  // For each worker: a row in which a carry is narrowed, and then the runs.
   Scratch<Carry> aside_;

@@ -1,12 +1,15 @@
 // Message passing: combines weight * source[sender] into each receiver, and never stores a message.
 #include "edges/merge_path.h"
+#include "edges/private_copies.h"
 
 namespace jax_ops {
 namespace {
 
-template <class T, class Combiner, class AnyKeys>
+// Runs are folded by `Combiner`. `Carrier` is the same but for its accumulator, which may be wider.
+template <class T, class Combiner, class Carrier, class AnyKeys>
 class Messages {
   using H = Held<T>;
+  using Carry = typename Carrier::Accumulator;
 
  public:
   explicit Messages(const Graph& graph)
@@ -16,35 +19,116 @@ class Messages {
         width_(graph.width),
         features_(graph.width / graph.heads) {}
 
-  // A run adds up in the L1 cache, not in registers, so no branch depends on where it ends.
-  void operator()(const Batch& batch, Range columns, H* held) const {
-    const Messages self = *this;  // Stores to `held` can't change a local copy.
-    // Heads of a single feature fill vectors together, each lane with its own weight.
-    const bool each = features_ == 1;
-    const int64_t first_head = columns.begin / features_;
-    const int ahead = edges_ahead(columns.size() * sizeof(T));
-    for (int i = 0, count = batch.count; i < count; ++i) {
-      const Ends ends(batch, i, self.width_), later(batch, i + ahead, self.width_);
-      H* run = held + batch.run_of[i] * columns.size();
-      prefetch(self.weights_.at(later.edge, first_head));
-      self.keys_.prefetch_scales(later, first_head);
-      self.prefetch_row(later, columns.end - 1);
-      for (int64_t start = columns.begin, head = first_head; start < columns.end; ++head) {
-        int64_t stop = each ? columns.end : std::min(columns.end, (head + 1) * self.features_);
-        for_vectors<kLanes<H>>(stop - start, [&](auto n, int64_t offset) JAX_OPS_INLINE {
-          int64_t column = start + offset;
-          self.prefetch_row(later, column);
-          auto message = self.template read<n>(ends, column, each ? column : head, each);
-          H* to = run + (column - columns.begin);
-          store<n>(to, Combiner::step(load<n>(to), message));
-        });
-        start = stop;
-      }
-    }
+  // Folds the runs of a batch, a few vectors of columns at a time.
+  void operator()(const Batch& batch, Range columns, H* const* destinations) const {
+    Pass pass{.first_column = columns.begin};
+    auto flush = [&] {
+      if (pass.vectors) run<N>(batch, pass, destinations);
+      pass.vectors = 0;
+    };
+    cut(columns, N, [&](int64_t column, int lanes, int) {
+      if (lanes != pass.lanes || pass.vectors == (2 * lanes >= N ? kMostVectors : 2)) flush();
+      pass.lanes = lanes, pass.columns[pass.vectors++] = column;
+    });
+    flush();
+  }
+
+  // Combines each message of a batch into its row of a copy of the result.
+  void operator()(const Batch& batch, Carry* copy) const {
+    cut({0, width_}, kLanes<Carry>, [&](int64_t column, int lanes, int repeated) {
+      scatter<kLanes<Carry>>(batch, column, lanes, repeated, copy);
+    });
   }
 
  private:
   static constexpr bool kKeyed = !std::is_same_v<AnyKeys, NoKeys>;
+  static constexpr int N = kLanes<H>, kMostVectors = 4;
+
+  struct Pass {
+    int64_t first_column;
+    int lanes = 0, vectors = 0;
+    int64_t columns[kMostVectors] = {};
+  };
+
+  // Calls visit(column, lanes, repeated lanes) for vectors that each lie in one head. A head's last
+  // vector moves back over the one before.
+  template <class Visit>
+  void cut(Range columns, int most_lanes, Visit visit) const {
+    // Heads of a single feature fill vectors together, each lane with its own weight.
+    const int64_t span = features_ == 1 ? width_ : features_;
+    for (int64_t begin = columns.begin, end; begin < columns.end; begin = end) {
+      end = std::min(columns.end, (begin / span + 1) * span);
+      const int lanes = std::bit_floor<uint64_t>(std::min<int64_t>(most_lanes, end - begin));
+      for (int64_t column = begin; column < end; column += lanes) {
+        visit(std::min(column, end - lanes), lanes, std::max<int64_t>(0, column + lanes - end));
+      }
+    }
+  }
+
+  template <int n>
+  void scatter(const Batch& batch, int64_t column, int lanes, int repeated, Carry* copy) const {
+    if constexpr (n > 1) {
+      if (lanes < n) return scatter<n / 2>(batch, column, lanes, repeated, copy);
+    }
+    const Messages self = *this;
+    const int64_t head = column / features_;
+    const auto is_new = lanes_from<H, n>(repeated);
+    for (int i = 0, count = batch.count; i < count; ++i) {
+      const Ends ends(batch, i, self.width_);
+      auto message = self.template read<n>(ends, column, head, n > 1 && self.features_ == 1);
+      if constexpr (n > 1) message = is_new ? message : Combiner::kIdentity;
+      Carry* to = copy + ends.target + column;
+      if constexpr (std::is_same_v<H, Carry>) {
+        store<n>(to, Carrier::step(load<n>(to), message));
+      } else {
+        store<n>(to, Carrier::step(load<n>(to), to_doubles<n>(message)));
+      }
+    }
+  }
+
+  template <int n>
+  void run(const Batch& batch, const Pass& pass, H* const* destinations) const {
+    if constexpr (n > 1) {
+      if (pass.lanes < n) return run<n / 2>(batch, pass, destinations);
+    }
+    if constexpr (2 * n >= N) {
+      if (pass.vectors > 2) return fold<n, kMostVectors>(batch, pass, destinations);
+    }
+    fold<n, 2>(batch, pass, destinations);
+  }
+
+  // A run stays in registers. Vectors to spare repeat the last one.
+  template <int n, int kVectors>
+  [[gnu::noinline]] void fold(const Batch& batch, const Pass& pass, H* const* destinations) const {
+    const Messages self = *this;  // Stores to a destination can't change a local copy.
+    const bool each = features_ == 1;
+    const int ahead = edges_ahead(kVectors * n * sizeof(T));
+    const int64_t first_column = pass.first_column;
+    int64_t columns[kVectors], heads[kVectors];
+    for (int v = 0; v < kVectors; ++v) {
+      columns[v] = pass.columns[std::min(v, pass.vectors - 1)], heads[v] = columns[v] / features_;
+    }
+    for (int run = 0, i = 0, runs = batch.runs; run < runs; ++run) {
+      Vec<H, n> held[kVectors];
+      unroll<kVectors>([&](auto v)
+                           JAX_OPS_INLINE { held[v] = splat<Vec<H, n>>(Combiner::kIdentity); });
+      const int end = batch.starts[run + 1];
+      do {
+        const Ends ends(batch, i, self.width_), later(batch, i + ahead, self.width_);
+        if constexpr (std::is_floating_point_v<H>) prefetch(self.weights_.at(later.edge, heads[0]));
+        self.keys_.prefetch_scales(later, heads[0]);
+        self.prefetch_row(later, columns[kVectors - 1] + n - 1);
+        unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+          if (v * n * sizeof(T) % kCacheLine == 0) self.prefetch_row(later, columns[v]);
+          held[v] =
+              Combiner::step(held[v], self.template read<n>(ends, columns[v], heads[v], each));
+        });
+      } while (++i < end);
+      unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+        store<n>(destinations[run] + (columns[v] - first_column), held[v]);
+      });
+    }
+  }
 
   template <int n>
   JAX_OPS_INLINE auto read(const Ends& ends, int64_t column, int64_t head, bool each) const {
@@ -67,12 +151,11 @@ class Messages {
   int64_t width_, features_;
 };
 
-template <class T, class Combiner>
-Fold<Held<T>> fold_of(const Graph& graph) {
-  if constexpr (std::is_floating_point_v<T> && std::is_same_v<Combiner, Sum<T>>) {
-    if (graph.has(kSourceKey)) return Messages<T, Combiner, Keys<T>>(graph);
-  }
-  return Messages<T, Combiner, NoKeys>(graph);
+template <class T, class Combiner, class Carrier, class AnyKeys>
+void combine(const Graph& graph, const Output<Held<T>>& output) {
+  const Messages<T, Combiner, Carrier, AnyKeys> messages(graph);
+  if (graph.is_sorted) return MergePath<Combiner, Carrier>(graph, output).run(messages);
+  combine_in_copies<Carrier, Held<T>, typename Carrier::Accumulator>(graph, output, messages);
 }
 
 }  // namespace
@@ -94,8 +177,11 @@ void propagate(const Call& call) {
       constexpr bool kSumsFloats = std::is_same_v<Carrier, Sum<double>>;
       using Combiner = std::conditional_t<kSumsFloats, Sum<H>, Carrier>;
       require(fresh || kSumsFloats, "only floats are added to a ref");
-      MergePath<Combiner, Carrier>(graph, {out, graph.width, fresh})
-          .run(fold_of<T, Combiner>(graph));
+      const Output<H> output(out, graph.width, fresh);
+      if constexpr (std::is_floating_point_v<T> && kSumsFloats) {
+        if (graph.has(kSourceKey)) return combine<T, Combiner, Carrier, Keys<T>>(graph, output);
+      }
+      combine<T, Combiner, Carrier, NoKeys>(graph, output);
     });
   });
 }

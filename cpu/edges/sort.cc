@@ -11,8 +11,6 @@
 namespace jax_ops {
 namespace {
 
-constexpr int kMostDigitBits = 11;  // The cache then holds a line for each value of a digit.
-
 struct Sort {
   Tiling tiling;
   Workers workers;
@@ -49,9 +47,9 @@ struct Sort {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) ++counts[digit_of(entry(i))];
     });
 
-    constexpr int kDigitsPerTask = 64;
-    workers.run(ceil_div(digits, kDigitsPerTask), [&](int64_t task, int64_t) {
-      int first = task * kDigitsPerTask, end = std::min(digits, first + kDigitsPerTask);
+    const int per_task = std::max(64, digits / 64);
+    workers.run(ceil_div(digits, per_task), [&](int64_t task, int64_t) {
+      int first = task * per_task, end = std::min(digits, first + per_task);
       std::fill(totals + first, totals + end, 0);
       for (int64_t index = 0; index < chunks(); ++index) {
         for (int digit = first; digit < end; ++digit) {
@@ -64,11 +62,12 @@ struct Sort {
     for_chunks([&](int64_t index, Range chunk) {
       int32_t* next = table[index];
       for (int digit = 0; digit < digits; ++digit) next[digit] += totals[digit];
+      constexpr int kAhead = 24;
+      const Read read = entry;  // A copy, which the stores can't alias.
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-        Entry moved = entry(i);
-        Entry* slot = to + next[digit_of(moved)]++;
-        __builtin_prefetch(slot + kCacheLine / sizeof(Entry), /*rw=*/1);
-        *slot = moved;
+        Entry later = read(std::min(i + kAhead, chunk.end - 1)), moved = read(i);
+        __builtin_prefetch(to + next[digit_of(later)] + 1, /*rw=*/1);
+        to[next[digit_of(moved)]++] = moved;
       }
     });
   }
@@ -76,22 +75,23 @@ struct Sort {
 
 }  // namespace
 
-// Takes each edge's row, and gives its `Entry`. Any row outside becomes the one after the last.
+// Takes the receivers and perhaps the senders, and gives each edge's `Entry`.
 void sort_edges(const Call& call) {
-  require(call.operands.size() == 1 && call.results.size() == 1, "wrong number of buffers");
+  const size_t operands = call.operands.size();
+  require((operands == 1 || operands == 2) && call.results.size() == 1, "wrong number of buffers");
   const Array &keys = call.operands[0], &out = call.results[0];
   const Sort sort{Tiling(call), Workers(call)};
-  const int64_t rows = call.integer("rows");
-  require(keys.dtype == kDType<int32_t> && out.dtype == keys.dtype, "edges must be int32");
+  const int64_t rows = call.integer("rows"), digit_bits = call.integer("digit_bits");
+  const GivenEdges edges(keys, operands == 2 ? &call.operands[1] : nullptr, rows,
+                         call.integer("source_rows"));
   require(sort.tiling.shape[0] == keys.size && sort.tiling.shape.product() == keys.size &&
-              out.size == 2 * keys.size,
+              call.operands.back().size == keys.size && out.size == 3 * keys.size,
           "the edges do not have the planned size");
-  require(0 < rows && rows <= INT32_MAX && keys.size <= INT32_MAX, "a size is out of range");
+  require(out.dtype == keys.dtype, "the buffers differ in dtype");
+  require(keys.size <= INT32_MAX && 1 <= digit_bits && digit_bits <= 24, "a size is out of range");
   prefer_huge_pages(out);
 
-  auto unsorted = [key = keys.as<uint32_t>(), no_row = static_cast<uint32_t>(rows)](int64_t i) {
-    return Entry{static_cast<int32_t>(std::min(key[i], no_row)), static_cast<int32_t>(i)};
-  };
+  auto unsorted = [edges](int64_t i) { return edges[i]; };
   Entry* sorted = out.as<Entry>();
   if (sort.is_sorted(unsorted)) {
     return sort.for_chunks([&](int64_t, Range chunk) {
@@ -99,7 +99,7 @@ void sort_edges(const Call& call) {
     });
   }
 
-  const int key_bits = std::bit_width<uint32_t>(rows), passes = ceil_div(key_bits, kMostDigitBits);
+  const int key_bits = std::bit_width<uint32_t>(rows), passes = ceil_div(key_bits, digit_bits);
   const int bits = ceil_div(key_bits, passes);
   Scratch<Entry> spare(1, passes > 1 ? keys.size : 0);
   // The passes alternate between the two buffers, and the last one writes the result.

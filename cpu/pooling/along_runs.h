@@ -62,8 +62,8 @@ class AlongRuns {
     const int64_t taps = job.width.size, whole = (taps - 1) / N * N;
     const int64_t ahead = ceil_div(4096, N * pace * sizeof(T)) * N * pace * sizeof(T);
     const auto is_tap = indices_of<W>([](int lane) { return lane; }) < IndexFor<W>(taps - whole);
-    const W divisor =
-        job.factor(kDepth, 0, {0, 1}) * job.factor(kHeight, 0, {0, 1}) * job.factor(kWidth, 0, {0, taps});
+    const W divisor = job.factor(kDepth, 0, {0, 1}) * job.factor(kHeight, 0, {0, 1}) *
+                      job.factor(kWidth, 0, {0, taps});
 
     auto one_window = [&](const T* run, auto load_last) JAX_OPS_INLINE {
       Fold fold = Fold::start();
@@ -101,7 +101,8 @@ class AlongRuns {
     if constexpr (kCount == 1) {
       return *folds;
     } else {
-      Fold even = across_lanes<kCount / 2>(folds), odd = across_lanes<kCount / 2>(folds + kCount / 2);
+      Fold even = across_lanes<kCount / 2>(folds),
+           odd = across_lanes<kCount / 2>(folds + kCount / 2);
       [&]<int... I>(std::integer_sequence<int, I...>) JAX_OPS_INLINE {
         Vec<W> low = even.value, high = odd.value;
         even.value = shuffle<(2 * I)...>(low, high), odd.value = shuffle<(2 * I + 1)...>(low, high);
@@ -122,7 +123,6 @@ class AlongRuns {
       if (end + N <= outputs.end) {
         for (; at < end; at += N) store_wide<W>(y + at, share);
       } else {
-#pragma GCC unroll 1
         for (; at < std::min(end, outputs.end); ++at) store_wide<W, 1>(y + at, Vec<W, 1>{share[0]});
       }
       at = end;

@@ -134,6 +134,7 @@ EXPORT_KERNEL(unpool);
 EXPORT_KERNEL(unpool_grad);
 EXPORT_KERNEL(scatter);
 EXPORT_KERNEL(gather_rows);
+EXPORT_KERNEL(spread);
 EXPORT_KERNEL(count_ties);
 EXPORT_KERNEL(share_ties);
 EXPORT_KERNEL(gather_ties);

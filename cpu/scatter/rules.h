@@ -76,7 +76,12 @@ struct CountTies {
   template <int n>
   JAX_OPS_INLINE auto next(int64_t at, int64_t from) const {
     auto count = load<n>(out + at);
-    return load_floats<n>(result + at) == load_floats<n>(updates + from) ? count + 1 : count;
+    if constexpr (std::is_same_v<T, double>) {
+      auto ties = load<n>(result + at) == load<n>(updates + from) ? 1.0 : Vec<T, n>{};
+      return from_doubles<n>(ties) != 0 ? count + 1 : count;
+    } else {
+      return load_floats<n>(result + at) == load_floats<n>(updates + from) ? count + 1 : count;
+    }
   }
   JAX_OPS_INLINE Out* target(int64_t at, int64_t) const { return out + at; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const {
@@ -123,14 +128,17 @@ void merge(Out* to, const Out* from, int64_t length) {
   });
 }
 
+template <class Rule>
+constexpr int kRuleLanes = std::min(kLanes<typename Rule::Out>, kLanes<decltype(*Rule::updates)>);
+
 // Applies a rule to some columns of each hit, in the widest vectors that they fill. Rows are
 // scattered, so it fetches those of a later hit as it goes.
-template <class Rule, int n = kLanes<typename Rule::Out>>
+template <class Rule, int n = kRuleLanes<Rule>>
 [[gnu::noinline]] void apply(const Rule rule, Hits& hits, int64_t width, Range columns) {
   if constexpr (n > 1) {
     if (columns.size() < n) return apply<Rule, n / 2>(rule, hits, width, columns);
   }
-  constexpr bool kWide = n == kLanes<typename Rule::Out>;
+  constexpr bool kWide = n == kRuleLanes<Rule>;
   const int count = hits.count;
   const int64_t last = columns.end - n;
   constexpr int64_t kBytesAhead = 8192;
@@ -139,9 +147,20 @@ template <class Rule, int n = kLanes<typename Rule::Out>>
   std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
   std::fill_n(hits.updates + count, Hits::kMostAhead, 0);
 
+  if (n == 1 && width == 1) {
+    for (int i = 0; i < count; ++i) {
+      const int64_t at = hits.rows[i], from = hits.updates[i];
+      rule.prefetch_row(hits.rows[i + Hits::kMostAhead]);
+      if (i % 8 == 0) prefetch_stream(rule.updates + from);
+      store<n>(rule.target(at, from), rule.template next<n>(at, from));
+    }
+    return;
+  }
+
   auto fetch = [&](int i, int64_t column) JAX_OPS_INLINE {
     rule.prefetch_row(hits.rows[i] * width + column);
-    if (kWide) prefetch(rule.updates + hits.updates[i] * width + column);
+    const auto* update = rule.updates + hits.updates[i] * width + column;
+    kWide ? prefetch(update) : prefetch_stream(update);
   };
   for (int i = 1; i < std::min(ahead, count); ++i) {
     for (int64_t column = columns.begin; column < columns.end; column += n) fetch(i, column);

@@ -1,4 +1,4 @@
-// A long run of updates into one row, where each would wait for the store of the one before.
+// Runs of updates into one row, where each would wait for the store of the one before.
 #pragma once
 
 #include <numeric>
@@ -16,7 +16,28 @@ inline bool is_one_run(const Hits& hits) {
   return !differences;
 }
 
-// Such a run lies end to end, so whole vectors can fold it into a few rows, whatever their width.
+// Where the rows of single elements come in runs, as sorted ones do, each is folded in a register.
+template <class T, class Combiner>
+void apply_in_runs(Combine<T, Combiner> rule, Hits& hits, int64_t width, Range columns) {
+  constexpr int kShortestRun = 8;  // A shorter one doesn't repay the misprediction at its end.
+  const int count = hits.count;
+  int ends = 0;
+  for (int i = 1; width == 1 && i < count; ++i) ends += hits.rows[i] != hits.rows[i - 1];
+  if (width > 1 || ends * kShortestRun >= count) return apply(rule, hits, width, columns);
+  hits.rows[count] = -1;
+  for (int i = 0; i < count;) {
+    const int64_t row = hits.rows[i];
+    auto held = load<1>(rule.out + row);
+    do {
+      held = rule.merged(
+          held, load_as<typename Combiner::Accumulator, 1>(rule.updates + hits.updates[i]));
+    } while (hits.rows[++i] == row);
+    store<1>(rule.out + row, held);
+  }
+}
+
+// A run of a whole batch lies end to end, so whole vectors can fold it into a few rows, whatever
+// their width.
 template <class T, class Combiner>
 void apply_folding_runs(Combine<T, Combiner> rule, Hits& hits, int64_t width, Range columns) {
   constexpr int kFoldedRows = 16, kMostWidth = 256 / sizeof(T);
@@ -32,7 +53,7 @@ void apply_folding_runs(Combine<T, Combiner> rule, Hits& hits, int64_t width, Ra
     hits.count = kFoldedRows;
     std::iota(hits.updates, hits.updates + kFoldedRows, 0);
   }
-  apply(rule, hits, width, columns);
+  apply_in_runs(rule, hits, width, columns);
 }
 
 }  // namespace jax_ops

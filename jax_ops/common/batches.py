@@ -5,8 +5,10 @@ from math import prod
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 
 from ..tiling.profile import Shape
 
@@ -31,3 +33,9 @@ def own_example(example: Any, batch: Shape, own_batch: Shape) -> Any:
             digit = lax.rem(lax.div(example, np.int32(prod(batch[axis + 1 :]))), np.int32(length))
             own = own * length + digit
     return own
+
+
+def summed_to(type_: ShapedArray, cotangent: Array) -> Array:
+    """The cotangent of an operand that examples may share."""
+    shared = [axis for axis, n in enumerate(type_.shape) if n != cotangent.shape[axis]]
+    return jnp.sum(cotangent, shared, keepdims=True) if shared else cotangent

@@ -55,7 +55,7 @@ class Edges(NamedTuple):
     def flat(self, head_rank: int) -> "Edges":
         """With the shapes (rows, heads, features), (edges,) and (edges, heads).
 
-        An edge with either end outside gets the receiver after the last row, and sender 0.
+        An end that lay outside its example lies outside the whole batch.
         """
         first_head = self.batch_rank + 1
         first_feature = first_head + head_rank
@@ -64,22 +64,41 @@ class Edges(NamedTuple):
             parts = shape[:first_head], shape[first_head:first_feature], shape[first_feature:]
             return [*map(prod, parts[: 2 if name in EDGE_SIDE else 3])]
 
-        receivers, received = _flat_rows(self.receivers, self.target.shape[:first_head])
-        senders, sent = _flat_rows(self.senders, self.any_source.shape[:first_head])
-        no_row = jnp.asarray(prod(self.target.shape[:first_head]), np.int32)
-        flat = {name: x.reshape(flatten(name, x.shape)) for name, x in self.present().items()}
-        flat["receivers"] = jnp.where(received & sent, receivers, no_row).ravel()
-        flat["senders"] = jnp.where(received & sent, senders, 0).ravel()
-        return self._replace(**flat)
+        flat = self._replace(
+            receivers=_flat_rows(self.receivers, self.target.shape[:first_head]),
+            senders=_flat_rows(self.senders, self.any_source.shape[:first_head]),
+        )
+        return flat._replace(
+            **{
+                name: x.reshape(flatten(name, x.shape))
+                for name, x in flat.present().items()
+                if name not in ("receivers", "senders")
+            }
+        )
+
+    def with_strays_last(self) -> "Edges":
+        """Of flat edges. One with an end outside gets the receiver after the last, and sender 0."""
+        rows, source_rows = self.target.shape[0], self.any_source.shape[0]
+        kept = is_under(self.receivers, rows) & is_under(self.senders, source_rows)
+        return self._replace(
+            receivers=jnp.where(kept, self.receivers, jnp.asarray(rows, np.int32)),
+            senders=jnp.where(kept, self.senders, 0),
+        )
 
 
-def _flat_rows(indices: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Each index as a row of the whole batch, and whether it lies inside its own example."""
+def is_under(indices: Array, bound: int) -> Array:
+    """Whether each lies from 0 to before the bound."""
+    return (indices >= 0) & (indices < jnp.asarray(bound, indices.dtype))
+
+
+def _flat_rows(indices: Array, shape: tuple[int, ...]) -> Array:
     if not jax.export.is_symbolic_dim(rows := prod(shape)) and rows >= 2**31:
         raise NotImplementedError(f"message passing takes under 2³¹ rows in all, got {shape}")
-    inside = (indices >= 0) & (indices < jnp.asarray(shape[-1], np.int32))
+    if len(shape) == 1:
+        return indices
+    inside = is_under(indices, shape[-1])
     for axis, length in enumerate(shape[:-1]):
         if length != 1:
             stride = jnp.asarray(prod(shape[axis + 1 :]), np.int32)
             indices += lax.broadcasted_iota(np.int32, indices.shape, axis) * stride
-    return indices, inside
+    return jnp.where(inside, indices, -1).ravel()

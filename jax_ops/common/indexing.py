@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from functools import reduce
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .batches import map_batch
 from .numerics import locate_rows
 
 
@@ -22,22 +24,30 @@ def gather_or_zero(
     return lax.gather(operand, indices, numbers, sizes, mode="fill", fill_value=0)
 
 
+def gathered_shape(ref: Any, indices: Any, batch_rank: int) -> tuple[int, ...]:
+    """That of a row of ref for each index. Examples may share the indices, here and below."""
+    columns = ref.shape[batch_rank + indices.shape[-1] :]
+    return ref.shape[:batch_rank] + indices.shape[batch_rank:-1] + columns
+
+
 def gather_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
     """The row of ref at each index, or zeros if it lies outside."""
-    first_column = batch_rank + indices.shape[-1]
     if not ref.size:
-        return jnp.zeros(indices.shape[:-1] + ref.shape[first_column:], ref.dtype)
-    numbers = lax.GatherDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
-    sizes = (1,) * first_column + ref.shape[first_column:]
-    return gather_or_zero(ref, _signed(indices), numbers, sizes)
+        return jnp.zeros(gathered_shape(ref, indices, batch_rank), ref.dtype)
+
+    def gather(ref: Array, indices: Array) -> Array:
+        return gather_or_zero(ref, indices, *_gathering(ref, indices))
+
+    return map_batch(gather, batch_rank, ref, _signed(indices))
 
 
 def gather_nearest_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
     """The row of ref at each index, which is clamped into range."""
-    first_column = batch_rank + indices.shape[-1]
-    numbers = lax.GatherDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
-    sizes = (1,) * first_column + ref.shape[first_column:]
-    return lax.gather(ref, indices, numbers, sizes, mode="clip")
+
+    def gather(ref: Array, indices: Array) -> Array:
+        return lax.gather(ref, indices, *_gathering(ref, indices), mode="clip")
+
+    return map_batch(gather, batch_rank, ref, indices)
 
 
 def scatter_rows(
@@ -46,25 +56,42 @@ def scatter_rows(
     """Applies one of `lax`'s scatters, which drops an index outside ref."""
     if not ref.size:
         return ref
-    numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(ref, indices, batch_rank))
+
+    def into(ref: Array, indices: Array, updates: Array) -> Array:
+        numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(ref, indices))
+        return scatter(ref, indices, updates, numbers, mode="drop")
+
     # XLA updates ref in place even if the indices are the same array, so they become a new one.
-    return scatter(ref, jnp.maximum(_signed(indices), -1), updates, numbers, mode="drop")
+    return map_batch(into, batch_rank, ref, jnp.maximum(_signed(indices), -1), updates)
 
 
 def flat_rows(ref: Array, indices: Array, batch_rank: int) -> Array:
     """Each update's row of the whole batch. A dropped update gets the row after the last."""
-    examples = prod(ref.shape[:batch_rank])
-    bounds = ref.shape[batch_rank : batch_rank + indices.shape[-1]]
-    rows, inside = locate_rows(indices.reshape(examples, -1, len(bounds)), bounds, np.int32)
-    rows += lax.broadcasted_iota(np.int32, rows.shape, 0) * prod(bounds)
-    return jnp.where(inside, rows, examples * prod(bounds)).reshape(-1)
+    batch, bounds = ref.shape[:batch_rank], ref.shape[batch_rank : batch_rank + indices.shape[-1]]
+    own = indices.reshape(*indices.shape[:batch_rank], -1, len(bounds))
+    rows, inside = locate_rows(own, bounds, np.int32)
+    firsts = lax.iota(np.int32, prod(batch)).reshape(*batch, 1) * prod(bounds)
+    return jnp.where(inside, rows + firsts, prod(batch) * prod(bounds)).reshape(-1)
 
 
-def _dimension_numbers(ref: Array, indices: Array, batch_rank: int) -> list[tuple[int, ...]]:
-    batch = tuple(range(batch_rank))
-    rows = tuple(range(batch_rank, batch_rank + indices.shape[-1]))
-    columns = tuple(indices.ndim - 1 + axis for axis in range(ref.ndim - len(batch + rows)))
-    return [columns, rows, rows, batch, batch]
+def update_numbers(ref: Array, indices: Array, updates: Array, batch_rank: int) -> Array | None:
+    """Where examples share updates, the row of theirs that each one of the whole batch reads."""
+    if updates.shape[:batch_rank] == ref.shape[:batch_rank]:
+        return None
+    own = updates.shape[: indices.ndim - 1]
+    numbers = lax.iota(np.int32, prod(own)).reshape(own)
+    return jnp.broadcast_to(numbers, ref.shape[:batch_rank] + own[batch_rank:]).ravel()
+
+
+def _gathering(ref: Array, indices: Array) -> tuple[lax.GatherDimensionNumbers, tuple[int, ...]]:
+    depth = indices.shape[-1]
+    numbers = lax.GatherDimensionNumbers(*_dimension_numbers(ref, indices))
+    return numbers, (1,) * depth + ref.shape[depth:]
+
+
+def _dimension_numbers(ref: Array, indices: Array) -> list[tuple[int, ...]]:
+    rows = tuple(range(indices.shape[-1]))
+    return [tuple(indices.ndim - 1 + axis for axis in range(ref.ndim - len(rows))), rows, rows]
 
 
 def _signed(indices: Array) -> Array:

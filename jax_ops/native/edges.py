@@ -9,13 +9,14 @@ from ..common.combiners import ADD, MAX, MIN, Combiner
 from ..common.edges import Edges
 from ..common.numerics import sum_dtype
 from ..tiling.cpu.edges import SortedPlan
+from ..tiling.problems.scatter import ScatterPlan
 from .library import call
 
 COMBINERS = (MAX, MIN, ADD)
 """In the order of `cpu/simd/combiners.h`."""
 
 
-def propagate(edges: Edges, *, combiner: Combiner, plan: SortedPlan) -> Array:
+def propagate(edges: Edges, *, combiner: Combiner, plan: ScatterPlan) -> Array:
     """Adds to the target, unless the problem is fresh."""
     target = edges.target
     if target.dtype.kind in "bu" or (target.dtype.kind == "i" and target.dtype.itemsize < 4):
@@ -25,12 +26,12 @@ def propagate(edges: Edges, *, combiner: Combiner, plan: SortedPlan) -> Array:
     return _call("propagate", operands, (target.shape, target.dtype), plan, **options)
 
 
-def edge_dot(edges: Edges, *, plan: SortedPlan) -> Array:
+def edge_dot(edges: Edges, *, plan: ScatterPlan) -> Array:
     shape = (len(edges.receivers), edges.target.shape[1])
     return _call("edge_dot", edges, (shape, sum_dtype(edges.target.dtype)), plan)
 
 
-def _through_signed(edges: Edges, combiner: Combiner, plan: SortedPlan) -> Array:
+def _through_signed(edges: Edges, combiner: Combiner, plan: ScatterPlan) -> Array:
     """The kernel's integers are int32 and int64. The others are mapped to those, and back."""
     dtype = edges.target.dtype
     signed = np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
@@ -44,33 +45,37 @@ def _through_signed(edges: Edges, combiner: Combiner, plan: SortedPlan) -> Array
     return result.astype(dtype)
 
 
-def _call(kernel: str, edges: Edges, result: Any, plan: SortedPlan, **options: Any) -> Array:
+def _call(kernel: str, edges: Edges, result: Any, plan: ScatterPlan, **options: Any) -> Array:
     source_rows, heads, _ = edges.any_source.shape
-    present = edges._replace(receivers=_sorted(edges.receivers, plan)).present()
+    sizes = {"rows": plan.problem.rows, "source_rows": source_rows}
+    if isinstance(plan, SortedPlan):
+        edges = edges._replace(receivers=_sorted(edges, plan, sizes))
+    present = edges.present()
     return call(
         kernel,
         [*present.values()],
         [result],
         plan,
         fields=[*map(Edges._fields.index, present)],
-        rows=plan.problem.rows,
-        source_rows=source_rows,
         heads=heads,
         chain=plan.chain,
+        sorted=isinstance(plan, SortedPlan),
+        **sizes,
         **options,
     )[0]
 
 
-def _sorted(receivers: Array, plan: SortedPlan) -> Array:
+def _sorted(edges: Edges, plan: SortedPlan, sizes: dict[str, Any]) -> Array:
     """No attribute depends on the features, so XLA merges the sorts of all a graph's calls."""
-    count = len(receivers)
+    count = len(edges.receivers)
     return call(
         "sort_edges",
-        [receivers],
-        [((count, 2), np.dtype(np.int32))],
+        [ends for ends in (edges.receivers, edges.senders) if ends is not None],
+        [((count, 3), np.dtype(np.int32))],
         plan,
         shape=(count, 1),
         tile=(plan.chunk, 1),
         cores=plan.sort_cores,
-        rows=plan.problem.rows,
+        digit_bits=plan.digit_bits,
+        **sizes,
     )[0]

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import import_module
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -68,11 +69,21 @@ def call(
     attributes = {"shape": plan.shape, "tile": plan.tile, "cores": plan.cores} | attributes
     custom_call = jax.ffi.ffi_call(
         f"{load()}.{kernel}",
-        [jax.ShapeDtypeStruct(*result) for result in results],
+        [jax.ShapeDtypeStruct((prod(shape),), dtype) for shape, dtype in results],
         input_output_aliases={0: 0} if in_place else None,
     )
     lists = {name: np.array(value, np.int64, ndmin=1) for name, value in attributes.items()}
-    return list(custom_call(*operands, **lists))
+    # A kernel needs no shapes, and XLA copies a bfloat16 operand that has just gained an axis.
+    flat = custom_call(*(operand.ravel() for operand in operands), **lists)
+    return [array.reshape(shape) for array, (shape, _) in zip(flat, results, strict=True)]
+
+
+def batches(rank: int, **operands: Any) -> dict[str, tuple[int, ...]]:
+    """The attributes that say which examples share what, in as few axes as can."""
+    shapes = {f"{name}_batch": operand.shape[:rank] for name, operand in operands.items()}
+    if len(set(shapes.values())) == 1:
+        shapes = {name: (prod(shape),) for name, shape in shapes.items()}
+    return {"batch": np.broadcast_shapes(*shapes.values()), **shapes}
 
 
 def warn_if_cause_of(fallback_reason: str | None) -> None:

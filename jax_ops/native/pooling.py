@@ -2,7 +2,6 @@
 
 from dataclasses import astuple
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from jax import Array, lax
 from ..common.windows import as_float
 from ..tiling.adaptive import AnyWindow, Divisor
 from ..tiling.problems.pooling import PoolPlan
-from .library import call
+from .library import batches, call
 
 
 def pool(
@@ -36,7 +35,9 @@ def pool_grad(
     plan: PoolPlan,
 ) -> Array:
     shape = plan.result_shape(lax.broadcast_shapes(grad.shape, argmax.shape), channels_last)
-    attributes = _attributes(plan) | batches(grad.ndim - 3 - channels_last, grad, argmax)
+    attributes = _attributes(plan) | batches(
+        grad.ndim - 3 - channels_last, values=grad, argmax=argmax
+    )
     return call("pool_grad", [grad, argmax], [(shape, grad.dtype)], plan, **attributes)[0]
 
 
@@ -57,14 +58,6 @@ def _average(
 
 
 avg_pool, avg_pool_grad = partial(_average, "avg_pool"), partial(_average, "avg_pool_grad")
-
-
-def batches(rank: int, values: Array, argmax: Array) -> dict[str, Any]:
-    """The operands' batch axes, as few as say which examples share what."""
-    shapes = values.shape[:rank], argmax.shape[:rank]
-    if shapes[0] == shapes[1]:
-        shapes = ((prod(shapes[0]),),) * 2
-    return dict(zip(("values_batch", "argmax_batch"), shapes, strict=True))
 
 
 def _attributes(plan: PoolPlan) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Calls `cpu/scatter/`."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ from jax import Array
 
 from ..common.combiners import Combiner
 from ..common.edges import Edges
-from ..common.indexing import flat_rows
+from ..common.indexing import flat_rows, gathered_shape, update_numbers
 from ..tiling.cpu.edges import SortedPlan
 from ..tiling.problems.scatter import ScatterPlan
 from .edges import COMBINERS, propagate
-from .library import call
+from .library import batches, call
 
 _STRATEGIES = {"elements": 0, "indices": 0, "gather": 0, "columns": 1, "rows": 2}
 
@@ -28,11 +27,13 @@ def scatter(
 ) -> Array:
     if isinstance(plan, SortedPlan):  # Each update is the message of an edge.
         target, source = (x.reshape(-1, 1, plan.problem.width) for x in (ref, updates))
-        edges = Edges(target, source, flat_rows(ref, indices, batch_rank), None)
+        is_flat = not batch_rank and (indices.shape[-1], indices.dtype) == (1, np.int32)
+        receivers = indices.ravel() if is_flat else flat_rows(ref, indices, batch_rank)
+        edges = Edges(target, source, receivers, update_numbers(ref, indices, updates, batch_rank))
         return propagate(edges, combiner=combiner, plan=plan).reshape(ref.shape)
     in_place = not plan.problem.fresh
     operands = (ref, indices, updates) if in_place else (indices, updates)
-    attributes = _attributes(ref, indices, batch_rank, plan)
+    attributes = _attributes(ref, indices, updates, batch_rank, plan)
     attributes["combiner"] = COMBINERS.index(combiner)
     return call("scatter", operands, [(ref.shape, ref.dtype)], plan, in_place, **attributes)[0]
 
@@ -46,28 +47,36 @@ def scatter_arg(
     combiner: Combiner,
     plan: ScatterPlan,
 ) -> Array:
-    attributes = _attributes(ref, indices, batch_rank, plan)
+    attributes = _attributes(ref, indices, updates, batch_rank, plan)
     attributes["combiner"] = COMBINERS.index(combiner)
     return call("scatter_arg", (indices, updates), [(ref.shape, ref.dtype)], plan, **attributes)[0]
 
 
 def gather_rows(ref: Array, indices: Array, *, batch_rank: int, plan: ScatterPlan) -> Array:
-    rows = (indices.shape[:-1] + ref.shape[batch_rank + indices.shape[-1] :], ref.dtype)
-    attributes = _attributes(ref, indices, batch_rank, plan)
+    rows = (gathered_shape(ref, indices, batch_rank), ref.dtype)
+    attributes = _attributes(ref, indices, ref, batch_rank, plan)
     return call("gather_rows", (ref, indices), [rows], plan, **attributes)[0]
+
+
+def spread(
+    ref: Array, indices: Array, updates: Array, *, batch_rank: int, step: int, plan: ScatterPlan
+) -> Array:
+    operands, result = (updates, ref, indices), (updates.shape, updates.dtype)
+    attributes = _attributes(ref, indices, updates, batch_rank, plan)
+    return call("spread", operands, [result], plan, bool(step), step=step, **attributes)[0]
 
 
 def count_ties(
     result: Array, indices: Array, updates: Array, *, batch_rank: int, plan: ScatterPlan
 ) -> Array:
     operands, counts = (result, indices, updates), (result.shape, np.dtype(np.int32))
-    attributes = _attributes(result, indices, batch_rank, plan)
+    attributes = _attributes(result, indices, updates, batch_rank, plan)
     return call("count_ties", operands, [counts], plan, **attributes)[0]
 
 
 def share_ties(*operands: Array, batch_rank: int, plan: ScatterPlan) -> Array:
-    *_, result, indices, _ = operands
-    attributes = _attributes(result, indices, batch_rank, plan)
+    *_, result, indices, updates = operands
+    attributes = _attributes(result, indices, updates, batch_rank, plan)
     return call("share_ties", operands, [(result.shape, result.dtype)], plan, **attributes)[0]
 
 
@@ -81,13 +90,15 @@ def gather_ties(
     plan: ScatterPlan,
 ) -> Array:
     operands, gradient = (share, result, indices, updates), (updates.shape, updates.dtype)
-    attributes = _attributes(result, indices, batch_rank, plan)
+    attributes = _attributes(result, indices, updates, batch_rank, plan)
     return call("gather_ties", operands, [gradient], plan, **attributes)[0]
 
 
-def _attributes(ref: Array, indices: Array, batch_rank: int, plan: ScatterPlan) -> dict[str, Any]:
+def _attributes(
+    ref: Array, indices: Array, updates: Array, batch_rank: int, plan: ScatterPlan
+) -> dict[str, Any]:
     return {
-        "batch": prod(ref.shape[:batch_rank]),
+        **batches(batch_rank, ref=ref, indices=indices, updates=updates),
         "bounds": ref.shape[batch_rank : batch_rank + indices.shape[-1]],
         "strategy": _STRATEGIES[plan.strategy],
         "owners": plan.owners,

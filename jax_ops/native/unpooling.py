@@ -7,8 +7,7 @@ from jax import Array
 
 from ..tiling.problems.unpooling import UnpoolPlan
 from ..tiling.profile import Shape
-from .library import call
-from .pooling import batches
+from .library import batches, call
 
 
 def _call(
@@ -16,7 +15,7 @@ def _call(
 ) -> Array:
     attributes: dict[str, Any] = {
         "writers": plan.problem.writers,
-        **batches(len(batch), values, argmax),
+        **batches(len(batch), values=values, argmax=argmax),
     }
     return call(kernel, [values, argmax], [(shape, values.dtype)], plan, **attributes)[0]
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..common.combiners import ADD, MAX, MIN, Combiner
-from ..common.edges import Edges
+from ..common.edges import Edges, is_under
 from ..common.numerics import sum_dtype
 from ..core.derivatives import apply
 from ..primitives.propagate import Propagate, PropagateExtreme
@@ -61,6 +61,7 @@ def _traced(
     row = segments.row_shape("data", data, ids if sources is None else None)
     dtype = sum_dtype(data.dtype) if reduction == "mean" else data.dtype
     start = jnp.full((segments.number, *row), combiner.identity(dtype))
+    edges = None
     if sources is None and weights is None:
         result = scatter_into(start, ids, data, combiner, segments)
     else:
@@ -70,17 +71,19 @@ def _traced(
             segments.dispatch, head_rank, combiner, expects_sorted=segments.expects_sorted
         )
         kernel, operands = kernel.taking(edges)
-        (result,), ids = apply(kernel, *operands), edges.receivers
+        (result,) = apply(kernel, *operands)
     if fill is None and reduction != "mean":
         return result
 
     fill = jnp.zeros((), data.dtype) if fill is None else fill
     _, fill = check.one_dtype(("data", "fill_value"), data, fill)
     check.has_shape("fill_value", fill, (), "a scalar")
+    if edges and sources is not None:
+        ids = jnp.where(is_under(edges.senders, data.shape[0]), edges.receivers, -1)
     counts = jnp.expand_dims(_count_entries(ids, reduction, segments), range(1, result.ndim))
     if reduction == "mean":
         result = (result / jnp.maximum(counts, 1).astype(dtype)).astype(data.dtype)
-    return jnp.where(counts != 0, result, fill)
+    return jnp.where(counts.astype(bool), result, fill)
 
 
 def scatter_into(
@@ -108,7 +111,7 @@ def _edges(
     weights: Array | None,
     segments: Segments,
 ) -> tuple[Edges, int]:
-    """Also returns how many axes of a row the weights have. A dropped edge gets the receiver -1."""
+    """Also returns how many axes of a row the weights have."""
     check, rank, head_rank = segments.check, ids.ndim, 0
     if weights is not None:
         if data.dtype not in FLOATS:
@@ -128,15 +131,14 @@ def _edges(
     segments.fits_int32("the number of rows of data", data.shape[0])
     receivers = _narrowed(merge_leading(ids, rank), segments.number)
     senders = _narrowed(sources, data.shape[0])
-    senders = _sharded_like(senders, receivers)
-    return Edges(start, data, jnp.where(senders < 0, -1, receivers), senders, weights), head_rank
+    return Edges(start, data, receivers, _sharded_like(senders, receivers), weights), head_rank
 
 
 def _narrowed(indices: Array, bound: int) -> Array:
-    """In int32, with -1 for each that lies outside."""
-    wide = indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
-    inside = (wide >= 0) & (wide < jnp.asarray(bound, wide.dtype))
-    return jnp.where(inside, wide.astype(np.int32), -1)
+    """In int32. Those that lie outside stay there."""
+    if indices.dtype.itemsize == 8:
+        indices = jnp.where(is_under(indices, bound), indices.astype(np.int32), -1)
+    return indices.astype(np.int32)
 
 
 def _sharded_like(array: Array, other: Array) -> Array:

@@ -13,6 +13,7 @@ from ..common.numerics import sum_dtype
 from ..core.derivatives import apply
 from ..core.dispatch import Implementation
 from ..primitives.scatter_add import GatherRows
+from ..primitives.softmax import Spread, Spreading
 from .arguments import FLOATS
 from .messages import scatter_into
 from .segment_docs import documented
@@ -61,12 +62,16 @@ def _traced(logits: Array, ids: Array, segments: Segments) -> Array:
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _softmax(logits: Array, ids: Array, segments: Segments) -> Array:
+    def spread(step: Spreading, rows: Array, values: Array) -> Array:
+        return Spread(segments.dispatch, ids.ndim, step).bind(rows, segments.indices(ids), values)[
+            0
+        ]
+
     highest = _reduce(MAX, logits, ids, segments)
-    shifted = logits - _spread(jnp.where(highest == -np.inf, 0, highest), ids, segments)
-    powers = jnp.exp(shifted)
-    # The total is 0 only for a dropped entry, or in a segment of -inf.
-    totals = _spread(_reduce(ADD, powers, ids, segments), ids, segments)
-    return jnp.where(totals == 0, 0, powers / totals)
+    powers = spread(Spreading.POWERS, jnp.where(highest == -np.inf, 0, highest), logits)
+    # The total is 0 only in a segment that is empty, or all -inf.
+    totals = _reduce(ADD, powers, ids, segments)
+    return spread(Spreading.SHARES, jnp.where(totals == 0, 0, 1 / totals), powers)
 
 
 @_softmax.defjvp
@@ -81,7 +86,7 @@ def _softmax_jvp(
         return jnp.where(result == 0, 0, result * jnp.where(result == 0, 0, values))
 
     mean = _reduce(ADD, weighted(tangent), ids, segments)
-    return result, weighted(tangent - _spread(mean, ids, segments))
+    return result, weighted(tangent + _spread(-mean, ids, segments))
 
 
 def _reduce(combiner: Combiner, values: Array, ids: Array, segments: Segments) -> Array:

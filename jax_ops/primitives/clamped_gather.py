@@ -1,10 +1,8 @@
 """The gather of JAX's `x[i]`, with our scatter add for its transpose."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from ..common.indexing import gather_nearest_rows
@@ -26,17 +24,6 @@ class GatherClamped(GatherRows):
     def decompose(self, *operands: Array) -> Arrays:
         ref, indices = operands
         return [gather_nearest_rows(ref, indices, self._batch_rank(indices))]
-
-    def batched(
-        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
-    ) -> Arrays:
-        """A table that the examples share gets one gradient, and not one for each of them."""
-        if mapped[0]:
-            return super().batched(operands, mapped, broadcast)
-        ref, indices = operands
-        first = self._batch_rank(indices) - 1
-        longer = replace(self, update_rank=self.update_rank + 1)
-        return [jnp.moveaxis(longer.bind(ref, jnp.moveaxis(indices, 0, first))[0], first, 0)]
 
     def _labels(self, ref: Any, indices: Any) -> AxisLabels:
         """The rows stay whole, since a shard of them would clamp to its own ends."""

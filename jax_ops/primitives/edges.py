@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..common.edges import EDGE_SIDE, PER_HEAD, SOURCE_SIDE, TARGET_SIDE, Edges
-from ..common.indexing import gather_rows
+from ..common.indexing import gather_nearest_rows
 from ..common.numerics import sum_dtype
 from ..core.kernel import Arrays, Kernel, Types
 from ..core.sharding import MeshAxes, Splits
@@ -132,7 +132,11 @@ def rows_at(array: Array | None, indices: Array, scale: Array | None = None) -> 
     """In plain JAX, the row of a flat side that each edge reads, times its scale."""
     if array is None:
         return jnp.ones((), np.float32)
-    rows = gather_rows(array, indices[:, None], 0)
+    if not array.size:
+        return jnp.zeros(
+            (*indices.shape, *array.shape[1:]), (array if scale is None else scale).dtype
+        )
+    rows = gather_nearest_rows(array, indices[:, None], 0)
     return rows if scale is None else rows.astype(scale.dtype) * scale[..., None]
 
 

@@ -1,12 +1,14 @@
 """What the scatter's kernels share: their shapes, their problem and their sharding.
 
 The last three operands of each are (ref, indices, updates), of shapes (*batch, *rows, *columns),
-(*batch, *updates, len(rows)) and (*batch, *updates, *columns).
+(*batch, *updates, len(rows)) and (*batch, *updates, *columns). Along a batch axis of length 1,
+the indices or the updates stand for every example, so `vmap` need not repeat them.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +34,16 @@ class Indexed(Kernel):
     expects_sorted: bool = field(default=False, kw_only=True)
     """Whether it pays to check if the indices are in order already."""
 
+    shares_updates: ClassVar[bool] = True
+    """False if the result is like the updates, so that sharing them would save nothing."""
+
+    def batched(
+        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
+    ) -> Arrays:
+        shared = [*[False] * (len(operands) - 2), True, self.shares_updates]
+        each = zip(operands, mapped, shared, strict=True)
+        return self.bind(*(x if m else x[None] if share else broadcast(x) for x, m, share in each))
+
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, batch_rank=self._batch_rank(operands[-2]))]
 
@@ -50,10 +62,15 @@ class Indexed(Kernel):
     def _like(self, types: Types) -> tuple[Result, Labels, Result]:
         """Describes ref, indices and updates."""
         batch, rows, updates, columns = self._labels(*types[-3:-1])
+
+        def own_batch(type_: Any) -> Labels:
+            lengths = zip(batch, type_.shape, types[-3].shape, strict=False)
+            return tuple(label if own == whole else None for label, own, whole in lengths)
+
         return (
             Result(types[-3].shape, types[-3].dtype, batch + rows + columns),
-            (*batch, *updates, None),
-            Result(types[-1].shape, types[-1].dtype, batch + updates + columns),
+            (*own_batch(types[-2]), *updates, None),
+            Result(types[-1].shape, types[-1].dtype, own_batch(types[-1]) + updates + columns),
         )
 
     def _problem(self, types: Types, result_itemsize: int, **traits: bool) -> ScatterProblem:
@@ -63,7 +80,7 @@ class Indexed(Kernel):
         return ScatterProblem(
             batch=prod(ref.shape[:first_row]),
             rows=prod(ref.shape[:first_column]),
-            count=prod(indices.shape[:-1]),
+            count=prod(ref.shape[:first_row] + indices.shape[first_row:-1]),
             width=prod(ref.shape[first_column:]),
             itemsize=updates.dtype.itemsize,
             index_bytes=indices.shape[-1] * indices.dtype.itemsize,

@@ -6,13 +6,14 @@ from math import prod
 import jax
 import numpy as np
 
+from ..common.batches import summed_to
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.signature import Signature
 from ..tiling.adaptive import AnyWindow
 from ..tiling.problems.pooling import PoolProblem
 from ..tiling.profile import Shape
-from .spatial import Spatial, summed_to
+from .spatial import Spatial
 
 
 @dataclass(frozen=True)

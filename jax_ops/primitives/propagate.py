@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
 
@@ -53,9 +54,9 @@ class _Propagation(AlongEdges):
         return [run(flat, combiner=self.combiner).reshape(operands[0].shape)]
 
     def decompose(self, *operands: Array) -> Arrays:
-        flat = self._edges(operands).flat(self.head_rank)
+        flat = self._edges(operands).flat(self.head_rank).with_strays_last()
         messages = where_tied(flat, rows_at(flat.source, flat.senders, flat.weights))
-        dtype = jnp.promote_types(messages.dtype, flat.target.dtype)
+        dtype = _wider(messages.dtype, flat.target.dtype)
         if self.combiner != ADD:
             messages = messages.astype(dtype)
         scatter = (ScatterAdd if self.combiner == ADD else Scatter)(
@@ -117,7 +118,7 @@ class EdgeDot(_Trilinear):
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         flat = self._edges(operands).flat(self.head_rank)
-        dtype = jnp.promote_types(flat.target.dtype, flat.source.dtype)
+        dtype = _wider(flat.target.dtype, flat.source.dtype)
         dots = run(
             flat._replace(target=flat.target.astype(dtype), source=flat.source.astype(dtype))
         )
@@ -125,7 +126,7 @@ class EdgeDot(_Trilinear):
 
     def decompose(self, *operands: Array) -> Arrays:
         def dots(flat: Edges) -> Array:
-            wide = sum_dtype(flat.target.dtype)
+            flat, wide = flat.with_strays_last(), sum_dtype(flat.target.dtype)
             received = rows_at(flat.target, flat.receivers).astype(wide)
             products = where_tied(flat, received * rows_at(flat.source, flat.senders).astype(wide))
             kept = flat.receivers < jnp.asarray(flat.target.shape[0], flat.receivers.dtype)
@@ -164,3 +165,7 @@ class PropagateExtreme(_Propagation):
             total.transposed(i, type_, operands, shares) if i in total.factors else None
             for i, type_ in enumerate(types)
         ]
+
+
+def _wider(*dtypes: np.dtype) -> np.dtype:
+    return max(dtypes, key=lambda dtype: dtype.itemsize)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import lax
 
+from ..common.batches import summed_to
 from ..common.combiners import Combiner
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
@@ -51,9 +52,8 @@ class Scatter(Indexed):
         (share,) = ShareTies(self.dispatch, self.update_rank).bind(
             cotangents[0], *rivals, result, indices, updates
         )
-        (of_updates,) = GatherTies(self.dispatch, self.update_rank).bind(
-            share, result, indices, updates
-        )
+        gather = GatherTies(self.dispatch, self.update_rank)
+        of_updates = summed_to(types[2], gather.of_all(share, result, indices, updates))
         return [jnp.where(ref == result, share, 0) if self.ref_is_data else None, None, of_updates]
 
     def combine(self, partials: Arrays, shards: Arrays, combined: MeshAxes) -> Arrays:

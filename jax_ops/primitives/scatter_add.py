@@ -1,5 +1,6 @@
 """Scatter add, and the gather that is its transpose."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
@@ -7,8 +8,9 @@ from jax import Array
 from jax.core import ShapedArray
 from jax.export import is_symbolic_dim
 
+from ..common.batches import summed_to
 from ..common.combiners import ADD
-from ..common.indexing import gather_rows
+from ..common.indexing import gather_rows, gathered_shape
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, zeros_of
@@ -39,7 +41,7 @@ class ScatterAdd(Scatter):
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         gather = GatherRows(self.dispatch, self.update_rank, expects_sorted=self.expects_sorted)
         (of_updates,) = gather.bind(cotangents[0].astype(types[2].dtype), *residuals)
-        return [cotangents[0] if self.ref_is_data else None, None, of_updates]
+        return [cotangents[0] if self.ref_is_data else None, None, summed_to(types[2], of_updates)]
 
     def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
         if not combined:
@@ -92,6 +94,17 @@ class GatherRows(Indexed):
         zeros = zeros_of(types[0])
         return [*scatter.bind(zeros, *residuals, *cotangents), None]
 
+    def batched(
+        self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
+    ) -> Arrays:
+        """A ref that the examples share is not repeated, and gets one gradient for them all."""
+        ref, indices = operands
+        if mapped[0]:
+            return self.bind(ref, indices if mapped[1] else indices[None])
+        first = self._batch_rank(indices) - 1
+        longer = replace(self, update_rank=self.update_rank + 1)
+        return [jnp.moveaxis(longer.bind(ref, jnp.moveaxis(indices, 0, first))[0], first, 0)]
+
     def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
         ref, indices = shards
         return self.bind(ref, self._local_indices(splits, ref, indices))
@@ -99,5 +112,5 @@ class GatherRows(Indexed):
     def _with_rows(self, types: Types) -> Types:
         """The types of the scatter that this is the transpose of."""
         ref, indices = types
-        columns = ref.shape[self._batch_rank(indices) + indices.shape[-1] :]
-        return [ref, indices, ShapedArray(indices.shape[:-1] + columns, ref.dtype)]
+        shape = gathered_shape(ref, indices, self._batch_rank(indices))
+        return [ref, indices, ShapedArray(shape, ref.dtype)]

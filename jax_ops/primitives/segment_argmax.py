@@ -56,7 +56,7 @@ class ScatterArg(Indexed):
 
         axis = self._batch_rank(indices)
         best = gather_rows(scatter(self.combiner, updates), indices, axis)
-        positions = lax.broadcasted_iota(np.int32, updates.shape, axis)
+        positions = lax.broadcasted_iota(np.int32, best.shape, axis)
         first = scatter(MIN, jnp.where(_wins(updates, best), positions, _NONE))
         return [jnp.where(first == _NONE, -1, first)]
 

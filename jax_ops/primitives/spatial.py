@@ -4,10 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import ShapedArray
 
 from ..core.kernel import Arrays, Kernel, Types
 from ..core.signature import Labels, Result, Signature
@@ -47,9 +45,3 @@ class Spatial(Kernel):
 
         results = [Result(shape, dtype, labels(shape)) for dtype in dtypes]
         return Signature([labels(type_.shape) for type_ in types], results)
-
-
-def summed_to(type_: ShapedArray, cotangent: Array) -> Array:
-    """The cotangent of an operand that examples may share."""
-    shared = [axis for axis, n in enumerate(type_.shape) if n != cotangent.shape[axis]]
-    return jnp.sum(cotangent, shared, keepdims=True) if shared else cotangent

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 from ..common import numerics
+from ..common.batches import summed_to
+from ..common.indexing import gathered_shape
 from ..core.kernel import Arrays, Cotangents, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits
@@ -92,6 +94,7 @@ class GatherTies(Indexed):
 
     name = "scatter_nd_gather_ties"
     key = "gather_ties"
+    shares_updates = False
     linear_in = (0,)
     flat_in_residuals = True
 
@@ -101,6 +104,11 @@ class GatherTies(Indexed):
 
     def problem(self, types: Types) -> ScatterProblem:
         return self._problem(types, types[0].dtype.itemsize, gathers=True)
+
+    def of_all(self, share: Array, result: Array, indices: Array, updates: Array) -> Array:
+        """For updates that examples may share."""
+        shape = gathered_shape(result, indices, self._batch_rank(indices))
+        return self.bind(share, result, indices, jnp.broadcast_to(updates, shape))[0]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [
@@ -123,11 +131,12 @@ class SumTies(Indexed):
 
     def signature(self, types: Types) -> Signature:
         ref, indices, updates = self._like(types)
-        return Signature([updates.labels, ref.labels, indices, updates.labels], [ref])
+        tangent = self._like([*types[1:3], types[0]])[2]
+        return Signature([tangent.labels, ref.labels, indices, updates.labels], [ref])
 
     def problem(self, types: Types) -> None:
         return None
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         gather = GatherTies(self.dispatch, self.update_rank)
-        return [*gather.bind(*cotangents, *residuals), None, None, None]
+        return [summed_to(types[0], gather.of_all(*cotangents, *residuals)), None, None, None]

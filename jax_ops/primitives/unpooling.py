@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..common.batches import map_batch
+from ..common.batches import map_batch, summed_to
 from ..common.combiners import MAX
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
@@ -16,7 +16,7 @@ from ..core.signature import Signature
 from ..tiling.problems.unpooling import UnpoolProblem
 from ..tiling.profile import Shape
 from .scatter import Scatter
-from .spatial import Spatial, summed_to
+from .spatial import Spatial
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def scatter_across_devices(
 
 
 def count_ties(result: Array, indices: Array, updates: Array, *, batch_rank: int) -> Array:
-    ones = jnp.ones(updates.shape, np.int32)
+    ones = jnp.ones((), np.int32)
     return _add_ties(ones, result, indices, updates, batch_rank)
 
 

@@ -86,6 +86,6 @@ def _is_whole(window: AnyWindow) -> bool:
 def _taps(x: Array, axis: int, window: AdaptiveWindow, identity: np.ndarray) -> Array:
     """Replaces an axis with two: the outputs, and the taps of each, padded with the identity."""
     first, counts = (jnp.asarray(bound)[:, None] for bound in adaptive_bounds(window))
-    taps = jnp.arange((window.inputs + 2 * window.outputs - 2) // window.outputs)
+    taps = jnp.arange((window.inputs + 2 * window.outputs - 2) // window.outputs)[None]
     exists = jnp.expand_dims(taps < counts, [*range(axis), *range(axis + 2, x.ndim + 1)])
     return jnp.where(exists, jnp.take(x, first + taps, axis, mode="clip"), identity)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from ...common.combiners import Combiner
-from ...common.indexing import flat_rows
+from ...common.indexing import flat_rows, update_numbers
 from ...common.numerics import sum_dtype
 from ...tiling.problems.scatter import ScatterPlan
 from ...tiling.profile import Shape, ceil_div, power_of_two_from
@@ -39,7 +39,8 @@ def scatter(
     execution: Execution,
 ) -> Array:
     rows, held = flat_rows(ref, indices, batch_rank), ref.astype(combiner.accumulator(ref.dtype))
-    result = fold("scatter", combiner.step, held, rows, _value, [updates], plan, execution)
+    numbers = update_numbers(ref, indices, updates, batch_rank)
+    result = fold("scatter", combiner.step, held, rows, _value, [updates], plan, execution, numbers)
     return result.astype(ref.dtype)
 
 
@@ -53,7 +54,8 @@ def count_ties(
     execution: Execution,
 ) -> Array:
     rows, zeros = flat_rows(result, indices, batch_rank), jnp.zeros(result.shape, np.int32)
-    return fold("count_ties", jnp.add, zeros, rows, _is_tie, [updates, result], plan, execution)
+    numbers, compared = update_numbers(result, indices, updates, batch_rank), [updates, result]
+    return fold("count_ties", jnp.add, zeros, rows, _is_tie, compared, plan, execution, numbers)
 
 
 def gather_ties(
@@ -118,12 +120,13 @@ def fold(
     sources: list[Array],
     plan: ScatterPlan,
     execution: Execution,
+    numbers: Array | None = None,
 ) -> Array:
-    """Combines each update's term into its row of `target`, in place."""
+    """Combines each update's term into its row of `target`, in place. `numbers` renumber them."""
     # A radix sort takes a pass for each byte of the key.
     keys = rows.astype(np.promote_types(np.min_scalar_type(plan.problem.rows), np.uint16))
     keys, order = sort_rows(keys, plan.problem.expects_sorted, stable=True)
-    operands, span = [order, *sources], 1
+    operands, span = [order if numbers is None else numbers[order], *sources], 1
     while items := keys.size // span:
         chains, left = ceil_div(items, plan.chain), items // plan.chain
         sides = (min(plan.tile[0], power_of_two_from(chains)), plan.tile[1])

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from ...common.combiners import Combiner
-from ...common.indexing import flat_rows
+from ...common.indexing import flat_rows, gathered_shape
 from ...tiling.tpu.scatter import SweepPlan
 from .launch import Execution
 from .sweep import Rule, sweep
@@ -25,6 +25,7 @@ def scatter(
         return combiner.step(held, update)
 
     rows = flat_rows(ref, indices, batch_rank)
+    updates = jnp.broadcast_to(updates, gathered_shape(ref, indices, batch_rank))
     step: Rule = _compensated_sum if plan.problem.rounds else rule
     return sweep(step, [ref], rows, updates, name="scatter", plan=plan, execution=execution)
 
@@ -51,6 +52,7 @@ def count_ties(
 
     arrays = [jnp.zeros(result.shape, np.int32), result]
     rows = flat_rows(result, indices, batch_rank)
+    updates = jnp.broadcast_to(updates, gathered_shape(result, indices, batch_rank))
     return sweep(rule, arrays, rows, updates, name="count_ties", plan=plan, execution=execution)
 
 

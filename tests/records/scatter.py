@@ -55,7 +55,6 @@ def _scatter(mode, rows, tier):
 
     name = f"scatter_nd_{mode}"
     return Record(
-        not_native=("float64",),
         name=name,
         tier=tier,
         dtypes=(*ALL_FLOATS, *ALL_INTEGERS, "bool"),

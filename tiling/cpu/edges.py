@@ -1,66 +1,105 @@
-"""Tiles message passing. The edges are sorted by receiver, and each tile takes a run of them."""
+"""Tiles message passing: each tile takes a run of the edges, as given or sorted by receiver."""
 
 from dataclasses import dataclass
 
 from ..problems.edges import EdgeProblem
-from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
+from ..problems.scatter import ScatterPlan, ScatterProblem
 from ..profile import Profile, ceil_div, round_up
 
 _MOST_CHAIN = 512
 _LEAST_CHAIN = 16
 _SCRATCH_PER_RUNS = 8
 """The runs of a batch take this part of the scratch, which is about an L1 cache."""
+_ENTRY_BYTES = 12
+"""A sorted edge: its two ends, and its number."""
 _SORT_BYTES = 32
 """The traffic of sorting one edge."""
-_DIGIT_TABLE_BYTES = 8 << 10
+_LEAST_DIGIT_BITS = 11
+"""The cache then holds a line for each value of a digit."""
+_MOST_COPIED_WIDTH = 16
+_COPY_PER_SCRATCH = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class SortedPlan(ScatterPlan):
-    """For "sorted", a *step* is an edge or the end of a row, so a tile's work is fixed however the
-    edges fall. It folds `chain` edges at a time. Before that, `sort_cores` cores sort the edges, a
-    `chunk` for each task."""
+    """A *step* is an edge or the end of a row, so a tile's work is fixed however the edges fall.
+    It folds `chain` edges at a time. Before that, `sort_cores` cores sort the edges, a `chunk` for
+    each task, by digits of at most `digit_bits`."""
 
     sort_cores: int
+    digit_bits: int
 
 
-def plan_edges(problem: EdgeProblem, profile: Profile, forced: str | None) -> SortedPlan:
+def plan_edges(problem: EdgeProblem, profile: Profile, forced: str | None) -> ScatterPlan:
+    cores = profile.cores_for(_traffic(problem, profile))
+    if problem.gathers:
+        return _plan_as_given(problem, profile, "gather", cores, profile.tiles_for(cores))
+    is_small = problem.rows * problem.width * 8 <= _COPY_PER_SCRATCH * profile.scratch_bytes
+    # Narrow messages cost less to add to a copy of the result than to sort.
+    pays = (
+        is_small and problem.width <= _MOST_COPIED_WIDTH and cores * problem.rows <= problem.count
+    )
+    if forced == "elements" or (pays and forced != "sorted"):
+        return _plan_as_given(problem, profile, "elements", cores, cores)
     return plan_sorted(problem, profile)
+
+
+def _traffic(problem: ScatterProblem, profile: Profile) -> int:
+    """A row that is read at random costs at least a cache line."""
+    return problem.count * (max(problem.row_bytes, profile.alignment) + _ENTRY_BYTES)
+
+
+def _plan_as_given(
+    problem: EdgeProblem, profile: Profile, strategy: str, cores: int, tiles: int
+) -> ScatterPlan:
+    length = ceil_div(problem.count, tiles)
+    tiles = ceil_div(problem.count, length)
+    return ScatterPlan(
+        device=profile.name,
+        strategy=strategy,
+        axes=("edge", "column"),
+        shape=(problem.count, problem.width),
+        tile=(length, problem.width),
+        cores=min(cores, tiles),
+        scratch_bytes=0,
+        workspace_bytes=0 if problem.gathers else tiles * problem.rows * problem.width * 8,
+        problem=problem,
+        chain=_MOST_CHAIN,
+    )
 
 
 def plan_sorted(problem: ScatterProblem, profile: Profile) -> SortedPlan:
     held = max(4, problem.itemsize)
     room = profile.scratch_bytes // _SCRATCH_PER_RUNS // held
-    writes_all = problem.fresh and not problem.gathers
-    steps = problem.count + writes_all * problem.rows
-    # A row that is read at random costs at least a cache line.
-    traffic = problem.count * (max(problem.row_bytes, profile.alignment) + ENTRY_BYTES)
-    cores = profile.cores_for(traffic + writes_all * problem.ref_bytes)
+    steps = problem.count + problem.fresh * problem.rows
+    cores = profile.cores_for(_traffic(problem, profile) + problem.fresh * problem.ref_bytes)
 
     columns = problem.width
-    if not problem.gathers and columns * _LEAST_CHAIN > room:
+    if columns * _LEAST_CHAIN > room:
         pieces = ceil_div(columns * _LEAST_CHAIN, max(1, room))
         columns = min(columns, round_up(ceil_div(columns, pieces), profile.alignment // held))
     across = ceil_div(problem.width, columns)
     length = ceil_div(steps, ceil_div(profile.tiles_for(cores), across))
     tiles = ceil_div(steps, length) * across
-    chain = _MOST_CHAIN if problem.gathers else max(1, min(_MOST_CHAIN, room // columns))
+    chain = max(1, min(_MOST_CHAIN, room // columns))
 
     sort_cores = profile.cores_for(problem.count * _SORT_BYTES)
-    chunks = min(profile.tiles_for(sort_cores), 2 * sort_cores)
-    sorting = 2 * problem.count * ENTRY_BYTES + chunks * _DIGIT_TABLE_BYTES
-    set_aside = 0 if problem.gathers else 2 * tiles * columns * 8
+    chunk = ceil_div(problem.count, sort_cores)
+    # A chunk's table of counts is no longer than the chunk, and stays in its core's cache.
+    digit_bits = max(_LEAST_DIGIT_BITS, min(chunk, profile.scratch_bytes // 4).bit_length() - 1)
+    sorting = 2 * problem.count * _ENTRY_BYTES + ((sort_cores + 1) * 4 << digit_bits)
     return SortedPlan(
         device=profile.name,
-        strategy="gather" if problem.gathers else "sorted",
-        axes=("edge" if problem.gathers else "step", "column"),
+        strategy="sorted",
+        axes=("step", "column"),
         shape=(steps, problem.width),
         tile=(length, columns),
         cores=min(cores, tiles),
-        scratch_bytes=0 if problem.gathers else chain * columns * held,
-        workspace_bytes=sorting + set_aside,
+        scratch_bytes=chain * columns * held,
+        workspace_bytes=sorting + 2 * tiles * columns * 8,
         problem=problem,
-        chunk=ceil_div(problem.count, chunks),
+        chunk=chunk,
         chain=chain,
         sort_cores=sort_cores,
+        digit_bits=digit_bits,
     )

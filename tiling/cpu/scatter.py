@@ -14,7 +14,8 @@ from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
 from ..profile import Profile, ceil_div, power_of_two_up_to, round_up
 from .edges import plan_sorted
 
-_SORTED_ROW_BYTES = 32
+_SORTED_WIDTH = 32
+_CACHED_SORTED_WIDTH = 64
 _SPARSE = 4
 _TRAFFIC_PER_COPIED_BYTE = 6
 _MOST_CHUNK = 1 << 16
@@ -30,7 +31,7 @@ _MOST_CACHES_BINNED = 2
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
     if problem.rounds and _sorts(problem, profile, forced):
         return plan_sorted(problem, profile)
-    if not (problem.rounds or problem.ranks):
+    if not (problem.rounds or problem.ranks) or problem.itemsize == 8:
         return _plan(problem, profile, forced)
     # Sums are held in float64, and ranks in uint64.
     plan = _plan(replace(problem, result_itemsize=8), profile, forced)
@@ -38,15 +39,14 @@ def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) 
 
 
 def _sorts(problem: ScatterProblem, profile: Profile, forced: str | None) -> bool:
-    """Sorting the updates of a sum spares it a float64 copy of ref."""
+    """Sorting lets a sum of wide rows stay in registers, and spares it a float64 copy of ref."""
     if "sorted" not in profile.strategies or max(problem.count, problem.rows) >= 2**31:
         return False
     if forced in (*SCATTERING, "sorted"):
         return forced == "sorted"
-    copy_bytes = problem.rows * problem.width * 8
-    if copy_bytes <= _COPY_PER_SCRATCH * profile.scratch_bytes and problem.count >= problem.rows:
-        return False
-    return problem.row_bytes >= _SORTED_ROW_BYTES or problem.count * _SPARSE < problem.rows
+    is_cached = problem.rows * problem.width * 8 <= _COPY_PER_SCRATCH * profile.scratch_bytes
+    is_sparse = problem.count * _SPARSE < problem.rows and problem.itemsize < 8
+    return is_sparse or problem.width >= (_CACHED_SORTED_WIDTH if is_cached else _SORTED_WIDTH)
 
 
 def _plan(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:

@@ -1,0 +1,54 @@
+// Gives each update its row of ref: as it is, or as one step of a softmax.
+#include "scatter/strategies.h"
+#include "simd/exponential.h"
+
+namespace jax_ops {
+namespace {
+
+// In the order of `Spreading` in jax_ops/primitives/softmax.py.
+enum Step { kPowers, kShares };
+
+template <class T, Step kStep>
+struct Spread {
+  using Out = T;
+
+  T* out;
+  const T *ref, *updates;
+
+  template <int n>
+  JAX_OPS_INLINE auto next(int64_t at, int64_t from) const {
+    auto update = load<n>(updates + from), row = load<n>(ref + at);
+    return kStep == kPowers ? update - row : update * row;
+  }
+  JAX_OPS_INLINE T* target(int64_t, int64_t from) const { return out + from; }
+  JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(ref + at); }
+};
+
+}  // namespace
+
+void gather_rows(const Call& call) {
+  const Array &ref = operands(call, 2)[0], &out = call.results[0];
+  Scatter s(call, std::array{ref, call.operands[1], out});
+  require(out.dtype == ref.dtype, "the buffers differ in dtype");
+  Floats::With<double>::dispatch(out.dtype, [&]<class T>(T) {
+    using Bits = Lane<T>;
+    gather(s, GatherRows<Bits>{out.as<Bits>(), ref.as<Bits>()}, out);
+  });
+}
+
+// The operands are (updates, ref, indices). The result may be the buffer of the updates.
+void spread(const Call& call) {
+  const Array &updates = operands(call, 3)[0], &ref = call.operands[1], &out = call.results[0];
+  Scatter s(call, std::array{ref, call.operands[2], updates});
+  require(out.size == updates.size && out.dtype == updates.dtype && out.dtype == ref.dtype,
+          "the result is not like updates");
+  const int64_t step = call.integer("step");
+  require(step == kPowers || step == kShares, "unknown step");
+  Types<float, double>::dispatch(out.dtype, [&]<class T>(T) {
+    if (step == kShares)
+      return gather(s, Spread<T, kShares>{out.as<T>(), ref.as<T>(), updates.as<T>()}, out);
+    gather(s, Spread<T, kPowers>{out.as<T>(), ref.as<T>(), updates.as<T>()}, out, exponentiate<T>);
+  });
+}
+
+}  // namespace jax_ops
