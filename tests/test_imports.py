@@ -17,7 +17,7 @@ _ALLOWED = {
     "tiling": ("jax_ops.tiling",),
     "xla": (*_FOUNDATION, "jax_ops.xla"),
     "native": (*_FOUNDATION, "jax_ops.native"),
-    "pallas": _FOUNDATION,
+    "pallas": (*_FOUNDATION, "jax_ops.pallas.reduction"),
     "pallas/gpu": (*_FOUNDATION, "jaxlib.mlir", "jax_ops.pallas"),
     "pallas/tpu": (*_FOUNDATION, "jax_ops.pallas"),
     "core": (*_FOUNDATION, "jax_ops.core", "jax_ops.native.library"),

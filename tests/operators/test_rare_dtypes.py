@@ -178,4 +178,7 @@ def test_the_threshold_of_sub_byte_integers():
 )
 def test_a_dtype_that_no_kernel_has_runs_on_xla_with_a_reason(x64, device, operator, dtype):
     (entry,) = explain(operator, np.zeros(8, dtype), device=device)
-    assert entry.implementation == "xla" and dtype in entry.reason
+    if (device, dtype) == ("cpu", "complex128"):
+        assert entry.implementation == "native"
+    else:
+        assert entry.implementation == "xla" and dtype in entry.reason

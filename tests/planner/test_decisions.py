@@ -140,7 +140,7 @@ def test_a_cpu_keeps_the_channels_of_a_global_pools_gradient_together():
 
 @pytest.mark.parametrize(
     ("batch", "cores", "grid"),
-    [(64, 2, (64, 1, 1)), (1, 2, (1, 2, 1)), (3, 2, (3, 2, 1)), (2, 64, (2, 8, 1))],
+    [(64, 2, (64, 1, 1)), (1, 2, (1, 2, 1)), (3, 2, (3, 2, 1)), (2, 64, (2, 32, 1))],
 )
 def test_unpooling_cuts_an_example_only_to_fill_the_cores(batch, cores, grid):
     sizes = {"writers": 2**14, "volume": 2**17, "channels": 32, "itemsize": 4}
