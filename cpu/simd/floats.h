@@ -132,16 +132,16 @@ JAX_OPS_INLINE inline Vec<float, N> load_floats(const T* from) {
 
 template <int N>
 JAX_OPS_INLINE inline Vec<double, N> to_doubles(Vec<float, N> values) {
-  if constexpr (N <= 2) {
-    return Vec<double, N>{values[0], values[1]};
-#ifdef __AVX2__
-  } else if constexpr (N == 4) {  // GCC converts each half by itself.
-    return _mm256_cvtps_pd(values);
+#ifdef __AVX2__  // GCC would convert each half by itself.
+  if constexpr (N <= 2) return _mm_cvtps_pd(values);
+  if constexpr (N == 4) return _mm256_cvtps_pd(values);
 #endif
 #ifdef __AVX512F__
-  } else if constexpr (N == 8) {
-    return _mm512_maskz_cvtps_pd(0xff, values);
+  if constexpr (N == 8) return _mm512_maskz_cvtps_pd(0xff, values);
 #endif
+  if constexpr (N <= 2) {
+    auto four = __builtin_convertvector(values, Vec<double, 4>);
+    return load<2>(reinterpret_cast<const double*>(&four));
   } else {
     return __builtin_convertvector(values, Vec<double, N>);
   }

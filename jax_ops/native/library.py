@@ -69,13 +69,13 @@ def call(
     attributes = {"shape": plan.shape, "tile": plan.tile, "cores": plan.cores} | attributes
     custom_call = jax.ffi.ffi_call(
         f"{load()}.{kernel}",
-        [jax.ShapeDtypeStruct((prod(shape),), dtype) for shape, dtype in results],
+        [jax.ShapeDtypeStruct(*result) for result in results],
         input_output_aliases={0: 0} if in_place else None,
     )
     lists = {name: np.array(value, np.int64, ndmin=1) for name, value in attributes.items()}
     # A kernel needs no shapes, and XLA copies a bfloat16 operand that has just gained an axis.
-    flat = custom_call(*(operand.ravel() for operand in operands), **lists)
-    return [array.reshape(shape) for array, (shape, _) in zip(flat, results, strict=True)]
+    flat = [operand.ravel() for operand in operands[in_place:]]
+    return list(custom_call(*operands[:in_place], *flat, **lists))
 
 
 def batches(rank: int, **operands: Any) -> dict[str, tuple[int, ...]]:

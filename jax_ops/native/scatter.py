@@ -26,11 +26,11 @@ def scatter(
     plan: ScatterPlan,
 ) -> Array:
     if isinstance(plan, SortedPlan):  # Each update is the message of an edge.
-        target, source = (x.reshape(-1, 1, plan.problem.width) for x in (ref, updates))
+        source = updates.reshape(-1, 1, plan.problem.width)
         is_flat = not batch_rank and (indices.shape[-1], indices.dtype) == (1, np.int32)
         receivers = indices.ravel() if is_flat else flat_rows(ref, indices, batch_rank)
-        edges = Edges(target, source, receivers, update_numbers(ref, indices, updates, batch_rank))
-        return propagate(edges, combiner=combiner, plan=plan).reshape(ref.shape)
+        edges = Edges(ref, source, receivers, update_numbers(ref, indices, updates, batch_rank))
+        return propagate(edges, combiner=combiner, plan=plan)
     in_place = not plan.problem.fresh
     operands = (ref, indices, updates) if in_place else (indices, updates)
     attributes = _attributes(ref, indices, updates, batch_rank, plan)

@@ -115,6 +115,21 @@ def scatter(function, rows, count, *columns, differentiated=False):
     return call
 
 
+def messages(function, nodes, edges, *row):
+    def step(data, weights, ids, sources):
+        def passed(data, weights):
+            return function(data, ids, nodes, sources=sources, weights=weights)
+
+        result, pull_back = jax.vjp(passed, data, weights)
+        return pull_back(result)
+
+    def call(dtype):
+        floats = [_type((nodes, *row), dtype), _type((edges, *row[:-1]), dtype)]
+        return Call(step, [*floats, *[_type((edges,), "int32")] * 2], {"propagate", "edge_dot"})
+
+    return call
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -204,6 +219,8 @@ CASES = [
         ("bfloat16",),
         False,
     ),
+    Case("messages", messages(jax_ops.segment_sum, 200_000, 2_000_000, 8, 8), _TWO),
+    Case("largest messages", messages(jax_ops.segment_max, 200_000, 2_000_000, 64), ("float32",)),
 ]
 
 

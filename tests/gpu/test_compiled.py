@@ -21,6 +21,8 @@ pytestmark = pytest.mark.slow
 LARGE = 2**20
 MOST_REGISTERS = {"threshold": 64, "sum_squares": 64}
 MOST_REGISTERS |= dict.fromkeys(["pool", "pool_grad", "scatter", "count_ties", "gather_ties"], 96)
+MOST_REGISTERS |= dict.fromkeys(["avg_pool", "avg_pool_grad", "propagate", "edge_dot"], 96)
+MOST_REGISTERS |= dict.fromkeys(["normalize", "normalize_grad"], 128)
 SAMPLES = {"threshold_grad", "l2_loss", "pool, global", "pool_grad, first", "scatter, gradient"}
 
 

@@ -34,6 +34,7 @@ THRESHOLD, SUM, POOL, SCATTER = {"threshold"}, {"sum_squares"}, {"pool", "pool_g
 TIES = {"scatter", "count_ties", "gather_ties"}
 MEANS = {"avg_pool", "avg_pool_grad"}
 UNIT = {"normalize", "normalize_grad"}
+EDGES = {"propagate", "edge_dot"}
 LAST = {"data_format": "NDHWC"}
 OVERLAPPING = (3, 2, 1)
 
@@ -133,6 +134,11 @@ CASES = [
         "one row, three passes", TIES, Scatter((5, 3), (21, 1), order="equal"), chain=4
     ),
     *on("float32")("segments, 256 threads", TIES, Segment((301, 132), 7), **WIDE),
+    *on(*ALL_FLOATS, sample=True)(
+        "weighted messages", EDGES, Segment((45, 2, 8), 7, mode="sum", nodes=9, heads=1), chain=4
+    ),
+    *on("float32", "bfloat16")("largest messages", EDGES, Segment((45, 6), 7, nodes=9, heads=0)),
+    *on("int8", "uint32")("messages of integers", {"propagate"}, Segment((45, 8), 7, nodes=9)),
 ]
 
 

@@ -14,10 +14,14 @@ pytestmark = [only("native"), pytest.mark.quick]
 _F32, _I32 = np.dtype("float32"), np.dtype("int32")
 _UNIT, _PAIRS = (1, 1, 1, 1, 0, 1), (4, 2, 2, 2, 0, 1)
 _WINDOWS = {"depth": _UNIT, "height": _UNIT, "width": _PAIRS}
-_ONE_EXAMPLE = {"values_batch": 1, "argmax_batch": 1}
+_ONE_EXAMPLE = {"batch": 1, "values_batch": 1, "argmax_batch": 1}
 _SCATTER = {"batch": 1, "bounds": (3,), "strategy": 0, "owners": 0, "chunk": 0, "copies": 0}
+_SCATTER |= {"indices_batch": 1, "updates_batch": 1}
 _ROWS, _UPDATES = np.array([[2], [0]], _I32), np.array([[1, 2], [3, 4]], _F32)
 _RESULT = np.array([[3, 9], [9, 9], [9, 2]], _F32)
+
+_RECEIVERS, _SENDERS = np.array([2, 0], _I32), np.array([1, 1], _I32)
+_GRAPH = {"shape": (2, 2), "rows": 3, "source_rows": 2, "heads": 1, "chain": 2, "sorted": 0}
 
 # For each kernel, a sound call: its operands, its attributes, and its result.
 _CALLS = {
@@ -83,6 +87,31 @@ _CALLS = {
         np.array([[3, 4], [-np.inf, -np.inf], [1, 2]], _F32),
     ),
     "gather_rows": ([_RESULT, _ROWS], {"shape": (2, 2), **_SCATTER}, _RESULT[_ROWS[:, 0]]),
+    "scatter_arg": (
+        [_ROWS, _UPDATES],
+        {"shape": (2, 2), "combiner": 0, **_SCATTER},
+        np.array([[1, 1], [-1, -1], [0, 0]], _I32),
+    ),
+    "spread": (
+        [_UPDATES, _RESULT, _ROWS],
+        {"shape": (2, 2), "step": 1, **_SCATTER},
+        np.array([[9, 4], [9, 36]], _F32),
+    ),
+    "sort_edges": (
+        [_RECEIVERS, _SENDERS],
+        {"shape": (2, 1), "rows": 3, "source_rows": 2, "digit_bits": 1},
+        np.array([[0, 1, 1], [2, 0, 1]], _I32),
+    ),
+    "propagate": (
+        [_UPDATES, _RECEIVERS, _SENDERS, np.array([2, -1], _F32)],
+        {"fields": (1, 2, 3, 4), "combiner": 2, **_GRAPH},
+        np.array([[-3, -4], [0, 0], [6, 8]], _F32),
+    ),
+    "edge_dot": (
+        [_RESULT, _UPDATES, _RECEIVERS, _SENDERS],
+        {"fields": (0, 1, 2, 3), **_GRAPH},
+        np.array([35, 45], _F32),
+    ),
     "count_ties": (
         [_RESULT, _ROWS, _UPDATES],
         {**_SCATTER, "shape": (3, 2), "tile": (1, 2), "strategy": 2, "chunk": 1, "owners": 2},
@@ -183,6 +212,14 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("count_ties", {"owners": 4}),
         ("count_ties", {"owners": 0}),
         ("gather_ties", {"strategy": 1}),
+        ("scatter", {"batch": 2, "indices_batch": 3}),
+        ("spread", {"step": 2}),
+        ("sort_edges", {"digit_bits": 0}),
+        ("propagate", {"sorted": 1}),
+        ("propagate", {"chain": 513}),
+        ("propagate", {"heads": 3}),
+        ("propagate", {"fields": (1, 2, 3, 9)}),
+        ("edge_dot", {"source_rows": 3}),
     ],
 )
 def test_unsound_attributes_are_refused(backend, kernel, changes):

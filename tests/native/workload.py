@@ -27,7 +27,9 @@ def every_kernel(strategies=(None, "indices")):
         norms = jax_ops.euclidean_norm(jax_ops.normalize(x, **on), 0, **on)
         unpooled = jax_ops.max_unpool1d(x[0], rows.reshape(x[0].shape), 2, data_format="NWC", **on)
         means = jax_ops.adaptive_avg_pool2d(x, (7, 5), **on)
-        results = [pooled, means, scattered, norms, unpooled]
+        ids, weights = rows[:, 0], jax_ops.segment_softmax(x[0].ravel(), rows[:, 0], len(x), **on)
+        sums = jax_ops.segment_sum(x[1], ids, len(x), sources=ids[::-1], weights=weights, **on)
+        results = [pooled, means, scattered, norms, unpooled, sums]
         return jax_ops.tree_l2_loss(results, **on), results
 
     step = jax.value_and_grad(loss, has_aux=True)

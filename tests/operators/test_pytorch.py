@@ -153,7 +153,7 @@ def test_each_family_agrees_with_pytorch(backend):
         (partial(jax_ops.normalize, eps=4.0), partial(F.normalize, eps=4.0)),
         (jax_ops.l2_loss, lambda x: x.square().sum()[None] / 2),
     ]
-    cotangents = [cotangent, cotangent[0], x, cotangent[0, :1]]
+    cotangents = [cotangent, cotangent[0], cotangent, cotangent[0, :1]]
 
     @partial(jit_quickly, dispatch=backend.dispatch)
     def ours(x, to_pool, to_scatter):
@@ -170,7 +170,7 @@ def test_each_family_agrees_with_pytorch(backend):
     for (_, function), cotangent in zip(pairs, cotangents, strict=True):
         theirs += differentiate(function, [x], cotangent)
     for result, expected in zip(ours(x, inputs_of(pool), finite), theirs, strict=True):
-        assert_close(np.float32(result), expected)
+        assert_close(np.float32(result), expected, magnitude=0.1)  # normalize's terms cancel.
 
 
 def port_a_model(dispatch, window):
@@ -221,3 +221,32 @@ def test_pytorch_counts_overlapping_windows_twice(backend):
     gradient = jax.grad(lambda x: round_trip(jax_ops, x, implementation=backend.dispatch).sum())
     assert_same(jax.jit(gradient)(x), [[0, 1, 0]], "float32")
     assert_same(differentiate(partial(round_trip, F), [x], np.ones((1, 3)))[1], [[0.0, 2, 0]])
+
+
+@only("xla", "native")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_message_passing_agrees_with_pytorch_geometric(backend):
+    utils, on = require("torch_geometric").utils, {"implementation": backend.dispatch}
+    senders, receivers = np.random.default_rng(0).integers(0, [[30], [28]], (2, 200))
+    x, logits, cotangent = normal((30, 2, 5)), normal((200, 2), seed=1), normal((30, 2, 5), seed=2)
+
+    def theirs(reduction, x, logits):
+        ids = torch.tensor(receivers)
+        messages = x[senders] * utils.softmax(logits, ids, num_nodes=30)[..., None]
+        return utils.scatter(messages, ids, 0, 30, reduction)
+
+    def ours(reduction, x, logits):
+        weights = jax_ops.segment_softmax(logits, receivers, 30, **on)
+        fill = {"fill_value": 0} if reduction == "max" else {}
+        reduce = getattr(jax_ops, f"segment_{reduction}")
+        return reduce(x, receivers, 30, sources=senders, weights=weights, **fill, **on)
+
+    def step(reduction, *primals):
+        value, pullback = jax.vjp(partial(ours, reduction), *primals)
+        return value, *pullback(cotangent)
+
+    for reduction in ("sum", "mean", "max"):
+        results = jit_quickly(partial(step, reduction), backend.dispatch)(x, logits)
+        wanted = differentiate(partial(theirs, reduction), [x, logits], cotangent)
+        for result, expected in zip(results, wanted, strict=True):
+            assert_close(result, expected, magnitude=np.abs(expected).max())

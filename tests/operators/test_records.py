@@ -15,7 +15,7 @@ from .cases.base import is_float
 
 def test_every_public_operator_has_one_record():
     names = [record.name for family in BY_FAMILY.values() for record in family]
-    assert sorted([*names, "explain"]) == sorted(jax_ops.__all__)
+    assert sorted([*names, "accelerate", "explain"]) == sorted(jax_ops.__all__)
 
 
 @only("xla", "native")

@@ -66,6 +66,12 @@ def test_a_sum_keeps_its_accuracy_over_many_terms(backend, width):
     assert_close(result, np.outer([0, 1 + 2999 * 2.0**-25], np.ones(width)), "float32")
 
 
+@only("xla", "native")
+def test_ref_may_be_the_very_array_of_the_indices(backend):
+    scatter = jax.jit(lambda p, u: scatter_nd_max(p, p, u, implementation=backend.dispatch))
+    assert scatter(np.int32([[1], [0], [2]]), np.int32([[2], [9], [0]])).tolist() == [[9], [2], [2]]
+
+
 def test_16_bit_sums_are_rounded_once(backend):
     ref, updates = np.zeros(1, jnp.bfloat16), np.ones(1000, jnp.bfloat16)
     indices = np.zeros((1000, 1), np.int32)

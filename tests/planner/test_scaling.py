@@ -8,6 +8,7 @@ from math import prod
 import pytest
 
 from jax_ops.tiling.cpu import Machine, profile_of
+from jax_ops.tiling.problems.edges import EdgeProblem
 from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 from jax_ops.tiling.problems.pooling import PoolProblem
 from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
@@ -37,6 +38,18 @@ def scatter(count, width, rows, itemsize=4, gathers=False):
     return ScatterProblem(rows=rows, count=count, width=width, gathers=gathers, **sizes)
 
 
+def messages(width, gathers=False, rows=100_000):
+    sizes = {"itemsize": 4, "index_bytes": 8, "result_itemsize": 4, "fresh": True}
+    return EdgeProblem(
+        rows=rows, source_rows=rows, count=10**7, width=width, gathers=gathers, **sizes
+    )
+
+
+GRAPHS = {
+    "messages": messages(64),
+    "narrow messages": messages(4, rows=1000),
+    "dots of edges": messages(64, gathers=True),
+}
 SCATTERS = {
     "scatter rows": scatter(500_000, 64, 100_000),
     "scatter into few rows": scatter(500_000, 64, 1000),
@@ -66,6 +79,7 @@ PROBLEMS = {
         batch=64, writers=2**14, volume=2**17, channels=1, itemsize=4, backward=False
     ),
     **SCATTERS,
+    **GRAPHS,
 }
 
 
@@ -93,6 +107,16 @@ def test_the_work_of_a_scatter_does_not_grow_with_the_cores(name, cores):
     # Each stripe of columns reads every index; the workspace is written, and then read.
     rereading = indices * (plan.grid[1] - 1)
     assert rereading + 2 * plan.workspace_bytes <= 4 * indices + (indices + updates) / 2, plan
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("cores", [2, 64, 192])
+def test_message_passing_fills_the_cores_in_a_few_words_for_each_edge(name, cores):
+    """A step is an edge or the end of a row, so even tiles are even work on any graph."""
+    plan = GRAPHS[name].plan(cpu(cores))
+    assert plan.cores == getattr(plan, "sort_cores", cores) == cores
+    assert prod(plan.tile) <= 1.01 * prod(plan.shape) / cores
+    assert plan.workspace_bytes <= 32 * GRAPHS[name].count
 
 
 @pytest.mark.parametrize("elements", [1000, 100_000])

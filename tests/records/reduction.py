@@ -85,7 +85,6 @@ _L2_LOSS = Record(
 )
 _NORMALIZE = Record(
     name="normalize",
-    not_native=("float64",),
     tier=Tier.FAMILY,
     dtypes=ALL_FLOATS,
     sample=lambda make: make.floats(x=(4, 4, 6)),

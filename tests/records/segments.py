@@ -144,6 +144,7 @@ _MIN = _record(
     gradient_kernels=("scatter_nd_min", "scatter_nd_max", *TIE_KERNELS),
     examples=4,
 )
+_SPREADS = ("segment_softmax_powers", "segment_softmax_shares") if NATIVE else ()
 _SOFTMAX = _record(
     "softmax",
     cases.Softmax,
@@ -155,9 +156,9 @@ _SOFTMAX = _record(
     differentiable=("logits",),
     degree=None,
     specs=(P("x", "y"), P("x")),
-    kernels=("scatter_nd_max", "scatter_nd_add"),
-    gradient_kernels=("scatter_nd_max", *["scatter_nd_add"] * 2),
-    named_native_kernels=("scatter_nd_gather",) * 3,
+    kernels=("scatter_nd_max", "scatter_nd_add", *_SPREADS),
+    gradient_kernels=("scatter_nd_max", *["scatter_nd_add"] * 2, *_SPREADS),
+    named_native_kernels=("scatter_nd_gather",),
     examples=3,
 )
 
@@ -173,6 +174,7 @@ def _arg(mode, tier):
         reference=partial(segment_reference.arg_extreme, f"arg{mode}", segments=_SEGMENTS),
         errors=[*_id_errors("data"), _ONE_ID_FOR_EACH_ROW],
         differentiable=(),
+        degree=None,
         specs=(P("x", "y"), P("x")),
         kernels=kernels,
         gradient_kernels=kernels,

@@ -40,7 +40,8 @@ def of_floats(function, arrays):
 
 def loss(results):
     """Cubic, so that every cotangent differs, and no derivative up to the third is zero."""
-    return sum((result * result * result).sum() for result in floats_of(results))
+    cubes = [(result * result * result).sum() for result in floats_of(results)]
+    return sum(cubes) if cubes else 0.0
 
 
 def with_gradient(function):

@@ -150,6 +150,14 @@ def test_operands_that_disagree_are_resharded(mesh, record):
     assert_matches(run(mesh, function, record.arrays(), specs)[0], expected_with_gradient(record))
 
 
+@pytest.mark.parametrize("name", ["segment_mean", "segment_max"])
+def test_messages_between_sharded_nodes(mesh, name):
+    record = RECORDS[name]
+    specs = [P("x"), *(P("y") if spec else P() for spec in record.specs[1:])]
+    results, _ = run(mesh, with_gradient(record.function(None)), record.arrays(), specs)
+    assert_matches(results, expected_with_gradient(record))
+
+
 @for_all_records(DISTINCT)
 def test_uneven_shards(record):
     """Only Auto axes allow them. The longest axis that four devices don't divide is split."""

@@ -115,6 +115,8 @@ def test_vmap_over_an_explicit_axis(record):
 @for_all_records((*FAMILIES, "l2_loss"))
 def test_forward_over_reverse_on_explicit_axes(record):
     """The direction is the operands themselves, along which they only grow."""
+    if record.degree is None:
+        pytest.skip("it is not homogeneous")
     arrays = record.arrays()
 
     def curvature(*arrays):
