@@ -22,6 +22,7 @@ class AdaptiveWindow:
     dilation: ClassVar[int] = 1
     overlap: ClassVar[int] = 1
     covers_axis: ClassVar[bool] = False
+    is_identity: ClassVar[bool] = False
 
     @property
     def transposed(self) -> "AdaptiveWindow":

@@ -48,6 +48,12 @@ class Window:
         """Whether there is one window, whose taps are exactly the inputs."""
         return self.outputs == 1 and self.size == self.inputs and self.is_always_inside
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether each output reads just the input at its own position."""
+        is_lone = (self.outputs, self.size, self.padding) == (self.inputs, 1, 0)
+        return is_lone and 1 in (self.stride, self.inputs)
+
     def start(self, output: Any) -> Any:
         """Where a window's first tap lies. The argument may be traced."""
         return output * self.stride - self.padding

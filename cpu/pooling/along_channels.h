@@ -38,6 +38,20 @@ class AlongChannels {
     return fold;
   }
 
+  [[gnu::noinline]] static void run_with_one(const Job<Fold, T>& original, const Box& box) {
+    const Job<Fold, T> job = original;
+    const Range channels = along(box, kChannel);
+    const int64_t ahead = bytes_ahead(job), last = std::max(channels.begin, channels.end - N);
+    job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
+      for (int64_t next = channels.begin; next < channels.end; next += N) {
+        const int64_t c = std::min(next, last);
+        Fold fold = one_vector(job, patch, c, ahead);
+        channels.size() < N ? job.store(at + c, fold, patch.divisor, channels.size())
+                            : job.store(at + c, fold, patch.divisor);
+      }
+    });
+  }
+
  private:
   template <class Visit>
   JAX_OPS_INLINE static void for_taps(const Job<Fold, T>& job, const Patch<W, T>& patch,
@@ -88,20 +102,6 @@ class AlongChannels {
         });
         unroll<kVectors>(
             [&](auto v) JAX_OPS_INLINE { job.store(at + c + v * N, folds[v], patch.divisor); });
-      }
-    });
-  }
-
-  [[gnu::noinline]] static void run_with_one(const Job<Fold, T>& original, const Box& box) {
-    const Job<Fold, T> job = original;
-    const Range channels = along(box, kChannel);
-    const int64_t ahead = bytes_ahead(job), last = std::max(channels.begin, channels.end - N);
-    job.for_windows(box, [&](const Patch<W, T>& patch, int64_t at) JAX_OPS_INLINE {
-      for (int64_t next = channels.begin; next < channels.end; next += N) {
-        const int64_t c = std::min(next, last);
-        Fold fold = one_vector(job, patch, c, ahead);
-        channels.size() < N ? job.store(at + c, fold, patch.divisor, channels.size())
-                            : job.store(at + c, fold, patch.divisor);
       }
     });
   }

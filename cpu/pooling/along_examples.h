@@ -1,7 +1,8 @@
 // Pools with the examples in the lanes: for short rows, and fewer channels than lanes.
 //
 // A few examples are transposed into the cache, where they are the channels of one. So every lane
-// has work however small the volume is, and however its windows lie.
+// has work however small the volume is, and however its windows lie. Where there are few examples,
+// but long ones, slabs of one example take their place.
 #pragma once
 
 #include "pooling/along_channels.h"
@@ -55,7 +56,8 @@ template <class W, class T>
                       JAX_OPS_INLINE { store<N>(lanes + (at + j) * width + lane, columns[j]); });
       },
       [&](const T* from, int64_t lane, int64_t at) {
-        lanes[at * width + lane] = load_wide<W, 1>(from)[0];
+        // GCC 12 crashes here on a conversion between vectors of one lane.
+        lanes[at * width + lane] = load_wide<Wide<T>, 1>(from)[0];
       },
       [&](const T* from, int64_t lane) { store<N>(lanes + lane, load_wide<W>(from)); });
 }
@@ -98,15 +100,61 @@ class AlongExamples {
     if (thickness_ < std::min<int64_t>(8, box.extent[axis_])) thickness_ = thickness_for(N);
   }
 
-  bool suits() const { return is_contiguous_ && thickness_ && 2 * box_.extent[kBatch] > N; }
+  bool suits() const { return is_contiguous_ && thickness_ && (has_examples() || thin_slab()); }
 
   [[gnu::noinline]] void run() const {
+    if (!has_examples()) return run_along_slabs();
+    const int64_t x_pitch = job_.volume() * job_.channels, y_pitch = job_.output_offset(1, 0, 0, 0);
     for (auto [begin, end] = along(box_, axis_); begin < end; begin += thickness_) {
-      pool_slab({begin, std::min(begin + thickness_, end)});
+      pool_slabs({begin, std::min(begin + thickness_, end)}, box_.origin[kBatch],
+                 {box_.extent[kBatch], x_pitch, y_pitch, 0});
     }
   }
 
  private:
+  // Slabs that are pooled alike, and how far each lies from the one before.
+  struct Repeats {
+    int64_t count, x_pitch, y_pitch, index_pitch;
+  };
+
+  bool has_examples() const { return 2 * box_.extent[kBatch] > N; }
+
+  // Returns a thickness that cuts one example into enough slabs for the lanes, or 0. Slabs overlap,
+  // so each is a few windows thick.
+  int64_t thin_slab() const {
+    const Window& window = job_.window(axis_);
+    const bool is_transposed = window.kind == Window::kTransposed;
+    const int64_t period = is_transposed ? window.stride : 1;
+    const int64_t overlap = is_transposed ? window.span() : window.span() / window.stride;
+    const int64_t wanted = std::max({4 * overlap, period, ceil_div(4 * N, read_)});
+    const int64_t thickness = std::min(thickness_, wanted) / period * period;
+    const bool enough = thickness && box_.extent[axis_] / thickness >= 2 * N;
+    return enough && window.kind != Window::kAdaptive ? thickness : 0;
+  }
+
+  void run_along_slabs() const {
+    const Window& window = job_.window(axis_);
+    const int64_t thickness = thin_slab();
+    auto repeats = [&](Range a, Range b) {
+      return window.repeats(a, b) && (!Fold::kWeighs || job_.weights[axis_ - kDepth].are_alike(
+                                                            window.under({a.begin, b.end})));
+    };
+    const int64_t pace =
+        window.kind == Window::kSliding ? thickness * window.stride : thickness / window.stride;
+    for (auto [begin, end] = along(box_, axis_); begin < end;) {
+      const Range first{begin, std::min(begin + thickness, end)};
+      int64_t count = 1;
+      while ((begin += thickness) + thickness <= end &&
+             repeats(first, {begin, begin + thickness})) {
+        ++count;
+      }
+      for (auto [b, last] = along(box_, kBatch); b < last; ++b) {
+        pool_slabs(first, b,
+                   {count, pace * read_, thickness * written_, pace * read_ / job_.channels});
+      }
+    }
+  }
+
   // Returns how many outputs along that axis fit the scratch with their inputs, for some lanes.
   int64_t thickness_for(int lanes) const {
     const Window& window = job_.window(axis_);
@@ -119,15 +167,16 @@ class AlongExamples {
                     (room - for_inputs) / written_ / kResults);
   }
 
-  void pool_slab(Range outputs) const {
-    const Range inputs = job_.window(axis_).under(outputs), examples = along(box_, kBatch);
+  [[gnu::noinline]] void pool_slabs(Range outputs, int64_t example, Repeats slabs) const {
+    const Range inputs = job_.window(axis_).under(outputs);
     const int64_t x_length = inputs.size() * read_, y_length = outputs.size() * written_;
-    const int64_t x_pitch = job_.volume() * job_.channels, y_pitch = job_.output_offset(1, 0, 0, 0);
+    const T* source = job_.x + example * job_.volume() * job_.channels + inputs.begin * read_;
+    const int64_t target = job_.output_offset(example, 0, 0, 0) + outputs.begin * written_;
     const int64_t length = x_length + kResults * y_length;
     int64_t vectors = std::max(kInL1 / N / length, std::min<int64_t>(4, kCapacity / N / length));
-    vectors = std::min({vectors, ceil_div(examples.size(), N), int64_t{kMostLanes / N}});
+    vectors = std::min({vectors, ceil_div(slabs.count, N), int64_t{kMostLanes / N}});
     const int64_t width =
-        N * (vectors < examples.size() / N ? std::bit_floor<uint64_t>(vectors) : vectors);
+        N * (vectors < slabs.count / N ? std::bit_floor<uint64_t>(vectors) : vectors);
 
     // Vectors are moved as bytes, so the indices may lie among the values.
     alignas(kCacheLine) W x[kCapacity + 3 * kSlack];
@@ -143,20 +192,35 @@ class AlongExamples {
     box.origin[kBatch] = 0, box.extent[kBatch] = 1, box.extent[kChannel] = staged.channels;
     box.origin[axis_] = outputs.begin, box.extent[axis_] = outputs.size();
 
-    for (int64_t b = examples.begin; b < examples.end; b += width) {
-      int64_t count = std::min(width, examples.end - b);
+    for (int64_t b = 0; b < slabs.count; b += width) {
+      int64_t count = std::min(width, slabs.count - b);
       if (count <= width - N) std::fill_n(x, x_length * width, 0);  // For the idle lanes.
-      const T* first = job_.x + b * x_pitch + inputs.begin * read_;
-      to_lanes<W, T>({first, job_.x_end, x_pitch, count, x_length}, x, width);
+      to_lanes<W, T>({source + b * slabs.x_pitch, job_.x_end, slabs.x_pitch, count, x_length}, x,
+                     width);
       AlongChannels<Fold, W>::run(staged, box);
       auto rows_of = [&]<class Out>(Out* result) -> ExampleRows<Out> {
-        return {result + b * y_pitch + outputs.begin * written_, result + examples.end * y_pitch,
-                y_pitch, count, y_length};
+        return {result + target + b * slabs.y_pitch, result + target + slabs.count * slabs.y_pitch,
+                slabs.y_pitch, count, y_length};
       };
       from_lanes(y, width, rows_of(job_.y));
       if constexpr (Fold::kHasIndex) {
+        if (slabs.index_pitch) shift_indices(argmax, y_length, width, b, slabs.index_pitch);
         job_.argmax32 ? from_lanes(argmax, width, rows_of(job_.argmax32))
                       : from_lanes(argmax, width, rows_of(job_.argmax64));
+      }
+    }
+  }
+
+  // Every lane was numbered as if it held the first slab. Those from `first` on lie further along.
+  static void shift_indices(Index* argmax, int64_t length, int64_t width, int64_t first,
+                            int64_t pitch) {
+    using Unsigned = Vec<std::make_unsigned_t<Index>>;  // Idle lanes may wrap around.
+    for (int64_t lane = 0; lane < width; lane += N) {
+      auto shift =
+          (Unsigned)indices_of<W>([&](int i) { return Index((first + lane + i) * pitch); });
+      for (Index* at = argmax + lane; at < argmax + length * width; at += width) {
+        Indices<W> index = load<N>(at);
+        store<N>(at, index < 0 ? index : (Indices<W>)((Unsigned)index + shift));
       }
     }
   }

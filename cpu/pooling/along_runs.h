@@ -113,19 +113,21 @@ class AlongRuns {
   }
 
   // The gradient of means whose runs lie end to end. A store may overrun into the next run.
-  static void spread(const Job<Fold, T>& job, Range outputs, int64_t pace) {
+  [[gnu::noinline]] static void spread(const Job<Fold, T>& job, Range outputs, int64_t pace) {
     const W weight =
         *job.weights_from(kDepth, 0) * *job.weights_from(kHeight, 0) * *job.weights_from(kWidth, 0);
     const T* from = job.x + outputs.begin / pace;
     T* y = job.y;
-    for (int64_t at = outputs.begin, end = (at / pace + 1) * pace; at < outputs.end; end += pace) {
-      const Vec<W> share = splat<Vec<W>>(load_wide<W, 1>(from++)[0] * weight);
-      if (end + N <= outputs.end) {
-        for (; at < end; at += N) store_wide<W>(y + at, share);
+    for (int64_t start = outputs.begin / pace * pace; start < outputs.end; start += pace) {
+      const Vec<W> share = splat<Vec<W>>(load_wide_before<W>(job.x_end, from++)[0] * weight);
+      const Range run = Range{start, start + pace}.within(outputs);
+      if (run.end + N <= outputs.end) {
+        for (int64_t at = run.begin; at < run.end; at += N) store_wide<W>(y + at, share);
       } else {
-        for (; at < std::min(end, outputs.end); ++at) store_wide<W, 1>(y + at, Vec<W, 1>{share[0]});
+        T rounded[N];
+        store_wide<W>(rounded, share);
+        std::fill(y + run.begin, y + run.end, rounded[0]);
       }
-      at = end;
     }
   }
 };

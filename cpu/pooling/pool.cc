@@ -4,6 +4,10 @@
 namespace jax_ops {
 namespace {
 
+// Every loop for every dtype would double the time to build. Images and quantized layers are bytes.
+template <class T>
+constexpr bool kIsRare = std::is_integral_v<T> && sizeof(T) > 1 && !std::is_same_v<T, int32_t>;
+
 // For a volume whose flat indices don't fit the lanes.
 template <class Fold, class T>
 void pool_one_by_one(const Job<Fold, T>& job, const Box& box) {
@@ -31,7 +35,12 @@ void pool_as(const Call& call, const Tiling& tiling, const Pooling& pooling) {
   using Fold = Maxima<Wide<T>, kWithArgmax>;
   const Array &x = call.operands[0], &argmax = call.results.back();
   Job<Fold, T> job{{pooling}, x.as<T>(), x.as<T>() + x.size, call.results[0].as<T>()};
-  auto kernel = pool_tile<Fold, T>;
+  void (*kernel)(const Job<Fold, T>&, const Box&);
+  if constexpr (kIsRare<T>) {
+    kernel = pool_tile_compactly<Fold, T>;
+  } else {
+    kernel = pool_tile<Fold, T>;
+  }
   if constexpr (kWithArgmax) {
     bool is_narrow = argmax.dtype == kDType<int32_t> && pooling.volume() <= INT32_MAX;
     require(is_narrow || argmax.dtype == kDType<int64_t>, "argmax's dtype can't number the volume");

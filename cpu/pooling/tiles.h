@@ -43,6 +43,15 @@ void pool_tile(const Job<Fold, T>& job, const Box& box) {
   rows_suit ? AlongRows<Fold, T>::run(job, box) : AlongChannels<Fold, T>::run(job, box);
 }
 
+// With far less code for each dtype, since the examples' loops are shared by all that widen alike.
+template <class Fold, class T>
+void pool_tile_compactly(const Job<Fold, T>& job, const Box& box) {
+  if (job.channels < kLanes<typename Fold::Value> && box.extent[kChannel] == job.channels) {
+    if (AlongExamples<Fold, T> examples(job, box); examples.suits()) return examples.run();
+  }
+  AlongChannels<Fold, T>::run_with_one(job, box);
+}
+
 // Checks the operand and the first result against the plan, which tiles the outputs of `pooling`.
 inline void check_buffers(const Call& call, const Tiling& tiling, const Pooling& pooling) {
   const Array &x = call.operands[0], &y = call.results[0];

@@ -1,5 +1,5 @@
 // x / max(norm, eps), and its gradient. A tile holds whole rows: it is summed, and then read again
-// from the cache and written.
+// from the cache and written. Rows too long for that are all summed first, by groups of tiles.
 #include <cmath>
 
 #include "elementwise/broadcast.h"
@@ -47,7 +47,9 @@ void normalize_as(const Call& call, const Array& cotangent, const Array& x, cons
   TileSums tile_sums(call, /*in_float64=*/false);
   const Tiling& tiling = tile_sums.tiling;
   require(tiling.shape.product() == x.size, "an operand does not have the planned size");
-  require(tile_sums.reduced.tiles() == 1, "a tile must hold whole rows");
+  const Tiling &kept = tile_sums.kept, &reduced = tile_sums.reduced;
+  const int64_t groups = call.integer("groups");
+  require(1 <= groups && groups <= reduced.tiles(), "there are more groups than steps");
   double eps = std::bit_cast<double>(call.integer("eps"));
   require(eps >= 0, "eps must be at least 0");
 
@@ -56,39 +58,59 @@ void normalize_as(const Call& call, const Array& cotangent, const Array& x, cons
   Broadcast::Layout<float> of_rows(loop, tile_sums.sum_strides);
   Broadcast::Layout<float> of_scalar(loop, Sizes(tiling.rank()));
   Workers workers(call);
-  const int64_t rows = tile_sums.kept.tile.product(), room = rows + kGatherBytes;
-  Scratch<double> doubles(workers.count(), (1 + kBackward) * rows);
+  const int64_t rows = kept.tile.product(), room = rows + kGatherBytes;
+  const int64_t tasks = groups * kept.tiles(), held = (1 + kBackward) * rows;
+  Scratch<double> doubles(workers.count(), held), partials(groups > 1 ? tasks : 1, held);
   Scratch<float> floats(workers.count(), (2 + kBackward) * room);
 
+  auto for_boxes = [&](int64_t task, auto visit) {
+    tile_sums.for_steps(kept.box(task / groups), groups, task % groups, visit);
+  };
+  auto sum = [&](int64_t task, double* sums) {
+    std::fill_n(sums, held, 0);
+    for_boxes(task, [&](const Box& box) {
+      tile_sums.add_squares(x, std::nullopt, box, sums);
+      if constexpr (kBackward) tile_sums.add_products(x, cotangent, box, sums + rows);
+    });
+  };
+  if (groups > 1) {
+    workers.run(tasks, [&](int64_t task, int64_t) { sum(task, partials[task]); });
+    for (int64_t task = 0; task < tasks; ++task) {
+      if (task % groups == 0) continue;
+      for (int64_t i = 0; i < held; ++i) partials[task - task % groups][i] += partials[task][i];
+    }
+  }
+
   prefer_huge_pages(out);
-  workers.run(tiling.tiles(), [&](int64_t tile, int64_t worker) {
-    Box box = tiling.box(tile);
-    double* sums = doubles[worker];
+  workers.run(tasks, [&](int64_t task, int64_t worker) {
+    double* sums = groups > 1 ? partials[task - task % groups] : doubles[worker];
+    if (groups == 1) sum(task, sums);
     float *shifts = floats[worker], *divisors = shifts + room;
-    std::fill_n(sums, (1 + kBackward) * rows, 0);
-    tile_sums.add_squares(x, std::nullopt, box, sums);
     bool shifted = find_divisors(sums, rows, eps, shifts, divisors);
     const auto& of_shifts = shifted ? of_rows : of_scalar;
 
     if constexpr (kBackward) {
-      double* dots = sums + rows;
+      const double* dots = sums + rows;
       float* projections = divisors + room;
-      tile_sums.add_products(x, cotangent, box, dots);
       find_projections(sums, dots, rows, eps, shifted ? shifts : nullptr, divisors, projections);
       auto project = [](auto n, T* to, auto g, auto value, auto shift, auto weight,
                         auto projection) JAX_OPS_INLINE {
         auto across = to_floats<T, n>(g) - to_floats<T, n>(value) * shift * weight * projection;
         store_floats<n>(to, weight == 0 ? weight : across * shift * weight);
       };
-      loop.map(box, project, out.as<T>(), of_x.from(cotangent, box), of_x.from(x, box),
-               of_shifts.from(shifts, shifts + room), of_rows.from(divisors, divisors + room),
-               of_rows.from(projections, projections + room));
+      for_boxes(task, [&](const Box& box) {
+        loop.map(box, project, out.as<T>(), of_x.from(cotangent, box), of_x.from(x, box),
+                 of_shifts.from(shifts, shifts + room), of_rows.from(divisors, divisors + room),
+                 of_rows.from(projections, projections + room));
+      });
     } else {
       auto divide = [](auto n, T* to, auto value, auto shift, auto divisor) JAX_OPS_INLINE {
         store_floats<n>(to, to_floats<T, n>(value) * shift / divisor);
       };
-      loop.map(box, divide, out.as<T>(), of_x.from(x, box), of_shifts.from(shifts, shifts + room),
-               of_rows.from(divisors, divisors + room));
+      for_boxes(task, [&](const Box& box) {
+        loop.map(box, divide, out.as<T>(), of_x.from(x, box), of_shifts.from(shifts, shifts + room),
+                 of_rows.from(divisors, divisors + room));
+      });
     }
   });
 }

@@ -60,15 +60,8 @@ void sum_axes(const Call& call, const Array& x, bool in_float64) {
       Box out = kept.box(task % kept.tiles());
       double* sums = scratch[worker];
       std::fill_n(sums, kept.tile.product(), 0);
-      Range steps = even_part(reduced.tiles(), groups, group);
-      for (int64_t step = steps.begin; step < steps.end; ++step) {
-        Box box = reduced.box(step);
-        for (int axis = 0; axis < kept.rank(); ++axis) {
-          box.origin[axis] += out.origin[axis];
-          box.extent[axis] *= out.extent[axis];
-        }
-        tile_sums.add_squares(x, scale, box, sums);
-      }
+      tile_sums.for_steps(out, groups, group,
+                          [&](const Box& box) { tile_sums.add_squares(x, scale, box, sums); });
       for_runs(tile_sums, out, sums, [&](const double* run, Range range) {
         if (groups == 1) return finisher.write(run, range);
         std::copy_n(run, range.size(), partials[group] + range.begin);

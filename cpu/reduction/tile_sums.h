@@ -5,6 +5,7 @@
 
 #include "reduction/matrix.h"
 #include "runtime/cells.h"
+#include "runtime/workers.h"
 #include "simd/gather.h"
 
 namespace jax_ops {
@@ -29,6 +30,19 @@ class TileSums {
   // `sums` are those of the box's tile, and have `sum_strides`.
   void add_squares(const Array& x, Float64Scale scale, const Box& box, double* sums) const;
   void add_products(const Array& x, const Array& y, const Box& box, double* sums) const;
+
+  // Calls visit(box) for one group's share of the tiles that add to the sums of a `kept` box.
+  template <class Visit>
+  void for_steps(const Box& sums, int64_t groups, int64_t group, Visit visit) const {
+    for (auto [step, end] = even_part(reduced.tiles(), groups, group); step < end; ++step) {
+      Box box = reduced.box(step);
+      for (int axis = 0; axis < kept.rank(); ++axis) {
+        box.origin[axis] += sums.origin[axis];
+        box.extent[axis] *= sums.extent[axis];
+      }
+      visit(box);
+    }
+  }
 
   const Tiling tiling;
   const bool last_reduced;

@@ -87,6 +87,23 @@ void read_for_last_writers(const Part part, const T* grad, const Index* argmax, 
   }
 }
 
+// As `read_for_last_writers`, for a whole volume with one channel whose indices rise, as they do
+// along one axis. No element then has two writers. Returns false, having done nothing, otherwise.
+template <class T, class Index>
+bool try_to_read_distinct(const Part part, const T* grad, const Index* __restrict argmax,
+                          T* __restrict out) {
+  if (part.channels > 1 || part.count < part.volume || !part.writers) return false;
+  if (argmax[0] < 0 || uint64_t(argmax[part.writers - 1]) >= part.volume) return false;
+  for (int64_t begin = 1; begin < part.writers; begin += 256) {
+    int falls = 0;
+    for (int64_t i = begin; i < std::min(begin + 256, part.writers); ++i)
+      falls |= argmax[i] <= argmax[i - 1];
+    if (falls) return false;
+  }
+  for (int64_t i = 0; i < part.writers; ++i) out[i] = grad[argmax[i]];
+  return true;
+}
+
 // The plan tiles the unpooled array, as (example, flat index, channel).
 struct Unpooling {
   Tiling tiling;
@@ -174,6 +191,7 @@ void unpool_grad(const Call& call) {
   Scratch<uint8_t> claimed(workers.count(),
                            ceil_div(unpooling.tiling.tile[1] * unpooling.channels, 8));
   auto read = [&](Part part, auto* grad, auto* argmax, auto* out, int64_t worker) {
+    if (try_to_read_distinct(part, grad, argmax, out)) return;
     read_for_last_writers(part, grad + part.first * part.channels, argmax, out, claimed[worker]);
   };
   unpooling.for_parts(call, workers, read);

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .numerics import scales
+from .numerics import scales, sum_dtype
 
 
 class Rows(NamedTuple):
@@ -28,6 +28,17 @@ def normalized(operands: list[Array], total: Array, scale: Array, eps: float, ro
     projection = jnp.where(is_clamped, 0, rows.sum(cotangent * unit))
     across = cotangent - unit * rows.spread(projection)
     return jnp.where(shift == 0, 0, across) * shift * weight
+
+
+def normalized_alone(operands: list[Array], eps: float) -> Array:
+    """As `normalized`, for rows of one element. From `eps` on, the slope is exactly 0."""
+    *cotangents, x = (operand.astype(sum_dtype(operand.dtype)) for operand in operands)
+    # Multiplying by 0 turns an inf into NaN, as dividing it by its norm would.
+    if not cotangents:
+        return (jnp.clip(x / eps, -1, 1) if eps else jnp.sign(x)) + 0 * x
+    (cotangent,) = cotangents
+    flat = 0 * x * cotangent
+    return jnp.where(abs(x) < eps, cotangent / eps, flat) if eps else jnp.where(x == 0, 0, flat)
 
 
 def divisors(total: Array, scale: Array, eps: float) -> tuple[Array, Array, Array]:

@@ -1,7 +1,7 @@
 """Formulas that the XLA definitions and the Pallas kernels share."""
 
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +44,12 @@ def multiplied(x: Array, *factors: Array) -> Array:
         for part in parts(x)
     ]
     return lax.complex(*products) if x.dtype.kind == "c" else products[0]
+
+
+def has_lone_terms(x: Any, axes: tuple[int, ...]) -> bool:
+    """Whether each norm is of one float, among others, and so is just its absolute value."""
+    is_float = jnp.issubdtype(x.dtype, jnp.floating) and is_common(x.dtype)
+    return is_float and x.ndim > len(axes) and all(x.shape[axis] == 1 for axis in axes)
 
 
 def over(axes: tuple[int, ...], reduced: Array) -> Array:

@@ -59,6 +59,8 @@ def _choose(kernel: Kernel, types: Types, device: Profile | str, obstacle: str |
     named, problem = kernel.dispatch.implementation, kernel.problem(types)
     if named == "xla" or problem is None:
         return on_xla(None)
+    if not named and (reason := kernel.why_xla_is_faster(types)):
+        return on_xla(reason)
     profile = kernel.dispatch.profile or device
     if isinstance(profile, str):
         return on_xla(profile)

@@ -63,6 +63,10 @@ class Kernel(ABC):
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         """The cotangent of each operand, whose types are `types`. None stands for zero."""
 
+    def why_xla_is_faster(self, types: Types) -> str | None:
+        """The reason, if any, to leave this call to XLA unless an implementation is named."""
+        return None
+
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         """The results, and the residuals that `backward` needs."""
         return self.bind(*operands), self.residuals_among(operands)

@@ -1,11 +1,11 @@
 """The C++ kernels of `cpu/`, as XLA custom calls. Each file here hands one family its plan."""
 
-from ..common.backend import Backend, Entry, needing_whole_rows
+from ..common.backend import Backend, Entry
 from ..tiling import PROFILES
 from . import edges, elementwise, library, limits, pooling, reduction, scatter, unpooling
 
 _SUMMABLE = limits.of_common_dtypes_and("complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
-_NORMALIZE = Entry(reduction.normalize, needing_whole_rows(limits.without_float64))
+_NORMALIZE = Entry(reduction.normalize, limits.without_float64)
 
 BACKEND = Backend(
     "native",

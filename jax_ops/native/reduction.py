@@ -63,6 +63,7 @@ def normalize(*operands: Array, eps: float, plan: ReductionPlan) -> Array:
         shape=(1, *plan.shape),
         tile=(1, *plan.tile),
         last_reduced=plan.reduced[-1],
+        groups=plan.groups,
         eps=np.float64(eps).view(np.int64),
     )
     return result

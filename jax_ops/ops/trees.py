@@ -12,7 +12,7 @@ from ..common.numerics import multiplied, sum_dtype
 from ..core.derivatives import apply
 from ..core.dispatch import DispatchOptions, Implementation, dispatch_options
 from ..core.kernel import Arrays
-from ..primitives.norm_grad import split_norm
+from ..primitives.norm_grad import NormGrad, is_slow_to_scale, split_norm
 from ..primitives.reduction import L2Loss, Norm, ScaledNorm
 from .arguments import FLOATS, INEXACT, INTEGERS, Check
 
@@ -135,12 +135,15 @@ def _traced_clip(tree: Tree, max_norm: Array, dispatch: DispatchOptions) -> tupl
     within = norm <= max_norm
     # The ratio max_norm / norm may underflow even where the clipped leaves are in range, so the
     # leaves are scaled in two steps.
-    root = jnp.sqrt(jnp.where(within, 1, total))
-    unit, divisor = split_norm(root, jax.lax.stop_gradient(jnp.where(within, 1, scale)))
+    length, total, scale = (jnp.where(within, 1, value) for value in (max_norm, total, scale))
+    unit, divisor = split_norm(jnp.sqrt(total), jax.lax.stop_gradient(scale))
     factor = 1 / jnp.where(within, 1, unit)
-    ratio = jnp.where(within, 1, max_norm) / jnp.where(within, 1, divisor)
+    ratio = length / jnp.where(within, 1, divisor)
 
     def clip(leaf: Array) -> Array:
+        if is_slow_to_scale(leaf) and norm.dtype == jnp.float32:
+            kernel = NormGrad(dispatch, tuple(range(-leaf.ndim, 0)))
+            return kernel.bind(length, total, scale, leaf)[0]
         return leaf if leaf.dtype == jax.dtypes.float0 else multiplied(leaf, factor, ratio)
 
     return jax.tree.map(clip, tree), norm

@@ -19,6 +19,9 @@ from ..tiling.problems.elementwise import ElementwiseProblem
 
 _LARGE_BYTES = 32 << 20
 """A smaller gradient reuses memory. XLA then writes it as fast, and can fuse it with others."""
+_SHARED_BYTES = 256 << 10
+"""From about here XLA shares a loop among CPU cores. If they get unequal parts it takes one element
+at a time, which is five to twenty times slower where it converts them or has several norms."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,10 @@ class NormGrad(_NormDerivative):
         return Signature([total.labels] * 3 + [x.labels], [x])
 
     def problem(self, types: Types) -> ElementwiseProblem | None:
-        x = types[-1]
-        large = not is_symbolic_dim(x.size) and x.size * x.dtype.itemsize >= _LARGE_BYTES
+        _, total, _, x = types
+        large = _has_bytes(
+            x, _LARGE_BYTES if total.size == 1 else _SHARED_BYTES
+        ) or is_slow_to_scale(x)
         if not (large or self.dispatch.implementation):
             return None
         norms = tuple(1 if axis in self.axes else x.shape[axis] for axis in range(-x.ndim, 0))
@@ -112,6 +117,15 @@ class NormTangent(_NormDerivative):
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         return [*NormGrad(self.dispatch, self.axes).bind(*cotangents, *residuals), None, None, None]
+
+
+def is_slow_to_scale(x: Any) -> bool:
+    """Whether `NormGrad` should multiply x, though XLA can't then fuse the product."""
+    return x.dtype.itemsize == 2 and _has_bytes(x, _SHARED_BYTES)
+
+
+def _has_bytes(x: Any, least: int) -> bool:
+    return not is_symbolic_dim(x.size) and x.size * x.dtype.itemsize >= least
 
 
 def pull_back(

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..common.normalization import Rows, normalized
-from ..common.numerics import over, sum_dtype
+from ..common.normalization import Rows, normalized, normalized_alone
+from ..common.numerics import has_lone_terms, over, sum_dtype
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, splitting
@@ -39,7 +39,12 @@ class _Normalizing(Kernel):
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, eps=self.eps)]
 
+    def why_xla_is_faster(self, types: Types) -> str | None:
+        return "a row of one element needs no sum" if has_lone_terms(types[-1], self.axes) else None
+
     def decompose(self, *operands: Array) -> Arrays:
+        if has_lone_terms(operands[-1], self.axes):
+            return [normalized_alone([*operands], self.eps).astype(operands[-1].dtype)]
         norm = self._norm(operands[-1]).bind(operands[-1])
         return self._divided(operands, norm, partial(jnp.sum, axis=self.axes))
 

@@ -20,7 +20,7 @@ from ..core.signature import Labels, Result, Signature
 from ..tiling import Problem
 from ..tiling.problems.reduction import LeavesProblem, ReductionProblem
 from ..tiling.profile import Shape
-from .norm_grad import NormGrad, pull_back
+from .norm_grad import NormGrad, is_slow_to_scale, pull_back
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -102,10 +102,14 @@ class L2Loss(_SumOfSquares):
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         wide = numerics.sum_dtype(self.dtype, *(type_.dtype for type_ in types))
         cotangent = cotangents[0].astype(wide)
-        return [
-            multiplied(jnp.conj(x), over(axes, cotangent))
-            for x, axes in zip(residuals, self.axes, strict=True)
-        ]
+
+        def gradient(x: Array, axes: tuple[int, ...]) -> Array:
+            if is_slow_to_scale(x) and wide == np.float32:
+                one = jnp.ones_like(cotangent)
+                return NormGrad(self.dispatch, axes).bind(cotangent, one, one, x)[0]
+            return multiplied(jnp.conj(x), over(axes, cotangent))
+
+        return list(map(gradient, residuals, self.axes))
 
     def batched(
         self, operands: Arrays, mapped: Sequence[bool], broadcast: Callable[[Array], Array]
@@ -136,6 +140,12 @@ class Norm(_SumOfSquares):
     def problem(self, types: Types) -> Problem | None:
         return None if self.broadcasts else super().problem(types)
 
+    def why_xla_is_faster(self, types: Types) -> str | None:
+        return "the norm of one element is its absolute value" if self._is_abs(types) else None
+
+    def _is_abs(self, operands: Types | Arrays) -> bool:
+        return len(operands) == 1 and numerics.has_lone_terms(operands[0], self.axes[0])
+
     def decompose(self, *operands: Array) -> Arrays:
         sums = self._at_every_scale(operands, range(len(operands)))
         return self._from_sums(*numerics.pick_scale(*sums))
@@ -148,11 +158,17 @@ class Norm(_SumOfSquares):
         return kernel.bind(*(x if m else x[None] for x, m in zip(operands, mapped, strict=True)))
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
+        if self._is_abs(operands):
+            return self.bind(*operands), operands
         scaled = ScaledNorm(self.dispatch, self.axes, self.dtype, self.broadcasts)
         norm, total, scale = scaled.bind(*operands)
         return [norm], [total, scale, *operands]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        if self._is_abs(types):
+            (x,), cotangent = residuals, over(self.axes[0], cotangents[0]).astype(types[0].dtype)
+            # An inf has no direction, as in a longer row.
+            return [jnp.where(x == 0, 0, jnp.where(x < 0, -cotangent, cotangent) + 0 * x)]
         total, scale, *operands = residuals
         if len(cotangents) > 1 or len(operands) > 1:
             # XLA fuses the gradients of a tree's leaves into whatever takes them.
@@ -179,6 +195,9 @@ class ScaledNorm(Norm):
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         results = self.bind(*operands)
         return results, [*results[1:], *operands]
+
+    def _is_abs(self, operands: Types | Arrays) -> bool:
+        return False
 
     def _from_sums(self, total: Array, scale: Array) -> Arrays:
         return [*super()._from_sums(total, scale), total, scale]

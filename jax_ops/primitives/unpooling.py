@@ -83,13 +83,28 @@ class Unpool(_Unpooling):
         return self._compute(run, operands, self.sizes)
 
     def decompose(self, *operands: Array) -> Arrays:
-        def write(y: Array, argmax: Array) -> Array:
+        def of_winners(y: Array, argmax: Array) -> Array:
             targets = jnp.zeros(prod(self.sizes), y.dtype).at[self._winning_indices(argmax)]
             return targets.set(
                 y.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False
             ).reshape(self.sizes)
 
-        return self._on_each_volume(write, operands)
+        def in_order(y: Array, argmax: Array) -> Array:
+            channels = y.shape[self.rank :]
+            axes = tuple(range(len(channels)))
+            numbers = lax.ScatterDimensionNumbers(
+                (), (0,), (0,), tuple(1 + a for a in axes), tuple(self.rank + a for a in axes)
+            )
+            zeros = jnp.zeros((prod(self.sizes), *channels), y.dtype)
+            written = lax.scatter(zeros, argmax[..., None], y, numbers, mode="drop")
+            return written.reshape(*self.sizes, *channels)
+
+        # A CPU scatters in order, so there the last writer wins without being looked for.
+        return lax.platform_dependent(
+            *operands,
+            cpu=lambda *pair: [map_batch(in_order, len(self._batch(pair)), *pair)],
+            default=lambda *pair: self._on_each_volume(of_winners, pair),
+        )
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         gradient = UnpoolGrad(self.dispatch, self.channels_last, self.sizes)

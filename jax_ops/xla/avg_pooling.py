@@ -64,7 +64,10 @@ def _divided(
 ) -> Array:
     divisor = jnp.ones((1,) * sums.ndim, sums.dtype)
     for axis, pair in enumerate(zip(windows, divisors, strict=True), sums.ndim - 3 - channels_last):
-        factors = jnp.asarray(_factors(*pair, sums.dtype), sums.dtype).reshape(-1)
+        factors = _factors(*pair, sums.dtype)
+        if np.isscalar(factors) and factors == 1:
+            continue
+        factors = jnp.asarray(factors, sums.dtype).reshape(-1)
         divisor *= lax.broadcast_in_dim(
             factors, [factors.size if a == axis else 1 for a in range(sums.ndim)], [axis]
         )

@@ -12,7 +12,7 @@ from ..common.combiners import MAX
 from ..common.indexing import gather_or_zero
 from ..common.numerics import sum_dtype
 from ..tiling.adaptive import AnyWindow
-from .windows import reduce_windows
+from .windows import are_short, reduce_windows
 
 
 def pool(
@@ -20,6 +20,8 @@ def pool(
 ) -> list[Array]:
     """Returns y, and argmax if there is an `index_dtype`."""
     first, lowest = x.ndim - 3 - channels_last, MAX.identity(x.dtype)
+    if index_dtype is None and _suits_integers(x.dtype, windows):
+        return [_through_integers(x, windows, first)]
     if index_dtype is None:
         return reduce_windows([x], [lowest], MAX.step, windows, first)
     volume = x.shape[first : first + 3]
@@ -27,6 +29,25 @@ def pool(
     indices = lax.broadcast_in_dim(indices, x.shape, range(first, first + 3))
     nothing = [lowest, np.array(-1, index_dtype)]
     return reduce_windows([x, indices], nothing, _winner, windows, first)
+
+
+def _suits_integers(dtype: np.dtype, windows: tuple[AnyWindow, ...]) -> bool:
+    """Converting pays off over many taps, or where each comparison would convert anyway."""
+    return jnp.issubdtype(dtype, jnp.floating) and (dtype.itemsize == 2 or not are_short(windows))
+
+
+def _through_integers(x: Array, windows: tuple[AnyWindow, ...], first: int) -> Array:
+    """XLA takes a vector of maxima at a time only with its own `max`, which may drop a NaN."""
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    highest, infinity = np.iinfo(integer).max, np.array(np.inf, x.dtype).view(integer)
+
+    def in_order(bits: Array) -> Array:
+        return jnp.where(bits < 0, bits ^ highest, bits)
+
+    bits = lax.bitcast_convert_type(x, integer)
+    keys = jnp.where(bits & highest > infinity, bits & highest, in_order(bits))
+    (best,) = reduce_windows([keys], [np.array(~infinity)], lax.max, windows, first)
+    return lax.bitcast_convert_type(in_order(best), x.dtype)
 
 
 def _winner(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from jax import Array, lax
 from ..common.numerics import (
     Finish,
     finished,
+    has_lone_terms,
     over,
     parts,
     pick_scale,
@@ -23,6 +24,8 @@ Axes = tuple[tuple[int, ...], ...]
 def sum_squares(
     *operands: Array, axes: Axes, finish: Finish, dtype: np.dtype, partitioned: bool = False
 ) -> list[Array]:
+    if finish == "root" and len(operands) == 1 and has_lone_terms(operands[0], axes[0]):
+        return [_magnitude(jnp.squeeze(operands[0], axes[0])).astype(dtype)]
     wide = sum_dtype(dtype, *(x.dtype for x in operands))
 
     def at_scale(scale: Array | None) -> Array:
@@ -61,6 +64,12 @@ def sum_squares(
 
 
 sum_squares_across_devices = partial(sum_squares, partitioned=True)
+
+
+def _magnitude(x: Array) -> Array:
+    """Clears the sign bit. XLA's own `abs` would widen a bfloat16 and round it again."""
+    bits = lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}"))
+    return lax.bitcast_convert_type(bits & np.iinfo(bits.dtype).max, x.dtype)
 
 
 def _added(sums: list[Array]) -> Array:

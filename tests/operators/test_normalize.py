@@ -108,8 +108,16 @@ def test_a_step_is_two_kernels_unless_one_core_would_have_all_the_work(device):
 
 
 @only("native")
-def test_a_row_that_cores_must_share_is_summed_by_the_norms_kernel(backend):
+def test_cores_share_a_long_row(backend):
     dispatch, x = backend.tiny(), normal(5003)
     (entry,) = explain(partial(normalize, implementation=dispatch), x)
-    assert (entry.operator, entry.plan.cores) == ("euclidean_norm", 3)
-    check(dispatch, Normalize(x.shape, data="huge"))
+    assert (entry.operator, entry.plan.cores) == ("normalize", 3)
+    check(dispatch, Normalize(x.shape, data="huge"), Normalize((2, 2003, 3), 1, "bfloat16"))
+
+
+@pytest.mark.parametrize("eps", [0, 0.5])
+def test_a_row_of_one_element_is_exact(eps):
+    x, cotangent = np.float32([[3e38], [-0.7], [0.25], [0], [INF], [NAN]]), np.float32([[3]] * 6)
+    unit, pull_back = jax.vjp(jax.jit(partial(normalize, eps=eps)), x)
+    assert_same(unit[:, 0], [1, -1, 0.5 if eps else 1, 0, NAN, NAN], "float32")
+    assert_same(pull_back(cotangent)[0][:, 0], [0, 0, 12 * eps, 12 * eps, NAN, NAN], "float32")
