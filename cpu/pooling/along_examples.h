@@ -44,7 +44,7 @@ template <class W, class T>
 [[gnu::noinline]] void to_lanes(ExampleRows<const T> rows, W* lanes, int64_t width) {
   constexpr int N = kLanes<W>, B = kBlockLanes<W>;
   // The next examples follow these, so a square fetches as much of them as it reads.
-  const bool is_dense = rows.length == rows.pitch;
+  const bool is_dense = rows.length >= rows.pitch;
   const int64_t ahead = std::max<int64_t>(4096, N * rows.pitch * sizeof(T));
   rows.template cover<W>(
       [&](auto row, int64_t lane, int64_t at) JAX_OPS_INLINE {
@@ -65,8 +65,13 @@ template <class W, class T>
 template <class W, class T>
 [[gnu::noinline]] void from_lanes(const W* lanes, int64_t width, ExampleRows<T> rows) {
   constexpr int N = kLanes<W>, B = kBlockLanes<W>;
+  const bool is_dense = rows.length == rows.pitch;
+  const int64_t ahead = std::max<int64_t>(4096, N * rows.pitch * sizeof(T));
   rows.template cover<W>(
       [&](auto row, int64_t lane, int64_t at) JAX_OPS_INLINE {
+        for (size_t i = 0; is_dense && i < N * B; i += kCacheLine / sizeof(T)) {
+          prefetch(row(0), ahead + (at * (N - 1) + i) * sizeof(T));
+        }
         Columns<W> columns;
         unroll<B>([&](auto j)
                       JAX_OPS_INLINE { columns[j] = load<N>(lanes + (at + j) * width + lane); });
@@ -204,23 +209,23 @@ class AlongExamples {
       };
       from_lanes(y, width, rows_of(job_.y));
       if constexpr (Fold::kHasIndex) {
-        if (slabs.index_pitch) shift_indices(argmax, y_length, width, b, slabs.index_pitch);
+        if (slabs.index_pitch)
+          shift_indices(argmax, y_length, width, {b, b + count}, slabs.index_pitch);
         job_.argmax32 ? from_lanes(argmax, width, rows_of(job_.argmax32))
                       : from_lanes(argmax, width, rows_of(job_.argmax64));
       }
     }
   }
 
-  // Every lane was numbered as if it held the first slab. Those from `first` on lie further along.
-  static void shift_indices(Index* argmax, int64_t length, int64_t width, int64_t first,
+  // Every lane was numbered as if it held slab 0. Idle lanes repeat the last of `slabs`.
+  static void shift_indices(Index* argmax, int64_t length, int64_t width, Range slabs,
                             int64_t pitch) {
-    using Unsigned = Vec<std::make_unsigned_t<Index>>;  // Idle lanes may wrap around.
     for (int64_t lane = 0; lane < width; lane += N) {
-      auto shift =
-          (Unsigned)indices_of<W>([&](int i) { return Index((first + lane + i) * pitch); });
+      const Indices<W> shift = indices_of<W>(
+          [&](int i) { return Index(std::min(slabs.begin + lane + i, slabs.end - 1) * pitch); });
       for (Index* at = argmax + lane; at < argmax + length * width; at += width) {
         Indices<W> index = load<N>(at);
-        store<N>(at, index < 0 ? index : (Indices<W>)((Unsigned)index + shift));
+        store<N>(at, index < 0 ? index : index + shift);
       }
     }
   }

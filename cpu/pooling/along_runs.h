@@ -79,6 +79,21 @@ class AlongRuns {
       const T* run = first + (at - outputs.begin) * pace;
       const int count = std::min<int64_t>(N, outputs.end - at);
       Fold folds[N];
+      if (count == N && pace == taps && (taps == 4 || taps == 8) && taps < N) {
+        // Several windows share each vector, so the tree starts part of the way up.
+        auto of_vectors = [&]<int kVectors>(Count<kVectors>) JAX_OPS_INLINE {
+          unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+            prefetch(run + v * N, ahead);
+            folds[v] = Fold::start(), folds[v].value = load_wide<W>(run + v * N);
+          });
+          return across_lanes<kVectors>(folds);
+        };
+        job.store(
+            at,
+            taps == 4 ? of_vectors(Count<std::min(4, N)>{}) : of_vectors(Count<std::min(8, N)>{}),
+            divisor);
+        continue;
+      }
       if (count == N && job.x_end - run >= (N - 1) * pace + whole + N) {
         auto load_last = [](const T* from) JAX_OPS_INLINE { return load_wide<W>(from); };
 #pragma GCC unroll 2

@@ -31,6 +31,13 @@ struct Maxima {
 
   // Taps must come in order of flat index.
   JAX_OPS_INLINE void take(Vec<W> tap, Indices<W> tap_index, W) {
+#ifdef __AVX512F__
+    // A max instruction keeps a NaN that it holds, and the mask lets a new one in.
+    if constexpr (!kWithArgmax && std::is_same_v<W, float>) {
+      value = _mm512_mask_max_ps(tap, _mm512_cmp_ps_mask(tap, tap, _CMP_ORD_Q), tap, value);
+      return;
+    }
+#endif
     auto wins = (tap > value) | (tap != tap);
     value = wins ? tap : value;
     index = wins ? tap_index : index;

@@ -33,7 +33,10 @@ void pool_tile(const Job<Fold, T>& job, const Box& box) {
   }
   bool short_rows =
       width.outputs * channels < 2 * N || std::max(width.inputs, width.outputs) * channels < 4 * N;
-  if (short_rows) {
+  // Going down the columns of tall windows leaves little to do along the rows, however short.
+  bool has_tall_windows = !Fold::kWeighs && rows_suit && width.inputs * channels >= 2 * N &&
+                          job.depth.most_taps() * job.height.most_taps() >= 4;
+  if (short_rows && !has_tall_windows) {
     if (AlongExamples<Fold, T> examples(job, box); examples.suits()) return examples.run();
   }
   if constexpr (!Fold::kWeighs) {

@@ -167,8 +167,8 @@ class Norm(_SumOfSquares):
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         if self._is_abs(types):
             (x,), cotangent = residuals, over(self.axes[0], cotangents[0]).astype(types[0].dtype)
-            # An inf has no direction, as in a longer row.
-            return [jnp.where(x == 0, 0, jnp.where(x < 0, -cotangent, cotangent) + 0 * x)]
+            direction = jnp.sign(x) + 0 * x  # An inf has none, as in a longer row.
+            return [jnp.where(x == 0, 0, cotangent * direction)]
         total, scale, *operands = residuals
         if len(cotangents) > 1 or len(operands) > 1:
             # XLA fuses the gradients of a tree's leaves into whatever takes them.

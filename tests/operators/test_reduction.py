@@ -153,9 +153,21 @@ def test_the_gradient_is_in_range_though_cotangent_over_norm_is_not(backend, axi
 
 
 @only("native")
-@pytest.mark.parametrize(("rows", "kernels"), [(2**13 - 1, 1), (2**13, 2)])
-def test_by_default_only_a_large_gradient_takes_a_kernel(backend, rows, kernels):
-    gradient = jax.grad(lambda x: euclidean_norm(x, 1).sum())
+@pytest.mark.parametrize(
+    ("rows", "axis", "kernels"), [(2**13 - 1, None, 1), (2**13, None, 2), (63, 1, 1), (64, 1, 2)]
+)
+def test_by_default_only_a_large_gradient_takes_a_kernel(backend, rows, axis, kernels):
+    gradient = jax.grad(lambda x: euclidean_norm(x, axis).sum())
     x = jax.ShapeDtypeStruct((rows, 2**10), np.float32)
     names = [entry.operator for entry in explain(gradient, x, device="cpu")]
     assert names == ["euclidean_norm", "euclidean_norm_grad"][:kernels]
+
+
+def test_the_norm_of_one_element_is_left_to_xla():
+    x = np.float32([[-3e38], [2], [0], [-np.inf]])
+    norm = partial(euclidean_norm, axis=1)
+    (entry,) = explain(norm, x)
+    assert entry.implementation == "xla" and "absolute value" in entry.reason
+    norms, pull_back = jax.vjp(jax.jit(norm), x)
+    assert_same(norms, abs(x[:, 0]))
+    assert_same(pull_back(np.float32([5] * 4))[0][:, 0], [-5, 5, 0, np.nan], "float32")

@@ -98,3 +98,19 @@ def test_many_leaves_go_into_one_call_with_no_copy(backend):
     norm = partial(global_norm, implementation=backend.dispatch)
     assert len(explain(norm, leaves)) == 1
     assert jax.jit(norm).lower(leaves).compile().memory_analysis().temp_size_in_bytes < 2**16
+
+
+@only("native")
+def test_a_large_16_bit_leaf_is_scaled_by_a_kernel(backend):
+    x = normal(2**17 + 1).astype(np.float16)
+
+    def scaled(x):
+        clipped, _ = clip_by_global_norm(x, 100.0)
+        along_itself = jax.jvp(lambda x: clip_by_global_norm(x, 100.0)[0], (x,), (x,))[1]
+        return clipped, jax.grad(lambda x: 3 * tree_l2_loss(x))(x), along_itself
+
+    assert [entry.operator for entry in explain(scaled, x)].count("euclidean_norm_grad") >= 2
+    (clipped, gradient, along_itself), wide = jax.jit(scaled)(x), np.float64(x)
+    assert_close(clipped, 100 * wide / np.linalg.norm(wide), "float16")
+    assert_close(gradient, 3 * wide, "float16")
+    assert_close(along_itself, 0 * wide, "float16", magnitude=1)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -110,3 +112,14 @@ def test_an_eager_call_warns_if_the_default_size_drops_an_index():
     assert_same(max_unpool2d(y, argmax, 2, output_size=4), misplaced)
     maxima = np.where(np.isin(x, [7, 9, 17, 19]), x, 0)
     assert_same(max_unpool2d(y, argmax, 2, output_size=x.shape), maxima)
+
+
+@only("native")
+def test_the_gradient_of_rising_indices_and_of_ones_that_nearly_rise(backend):
+    argmax = np.tile(np.arange(0, 600, 2, dtype=np.int32), (4, 1))
+    argmax[1, 0], argmax[2, -1], argmax[3, 257] = -1, 600, 512
+    y, grad = normal(argmax.shape), normal((4, 600))
+    unpool = partial(max_unpool1d, argmax=argmax, kernel_size=2, implementation=backend.dispatch)
+    expected = np.take_along_axis(grad, argmax % 600, 1)
+    expected[1, 0] = expected[2, -1] = expected[3, 256] = 0
+    assert_same(jax.jit(lambda y, grad: jax.vjp(unpool, y)[1](grad)[0])(y, grad), expected)

@@ -123,6 +123,7 @@ POOLS = {
     "runs": [
         ((37, 1, 7, 7), 7, None, 0, 1, False, "NCHW"),
         ((19, 3, 20), 4, None, 0, 1, False, "NCW"),
+        ((37, 1, 2, 4), (2, 4), None, 0, 1, False, "NCHW"),
         ((3, 1, 1001), 2, 13, 0, 1, False, "NCW"),
         ((2, 1, 5, 700), (1, 32), (1, 17), 0, 1, False, "NCHW"),
     ],
@@ -156,9 +157,18 @@ def test_what_a_pools_lanes_hold(backend, lanes, dtype, x64):
     check(backend.dispatch, *cases)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint64"])
+def test_pooling_of_integers_that_share_their_loops(backend, dtype, x64):
+    shapes = [(1, 1201, 2, 1), (1, 4, 4, 19), (1, 3, 5, 2)]
+    check(
+        backend.dispatch,
+        *(Pool(s, 2, 1, 1, 1, False, "NHWC", dtype, gradients=False) for s in shapes),
+    )
+
+
 def test_adaptive_pooling(backend):
     sizes = [((19, 13, 11), (5, 3)), ((1, 9, 5003), (2, 77)), ((2, 3, 1201), (2, 7))]
-    sizes += [((1, 2, 37), (3, 2503)), ((1, 3, 4099), (None, 4001))]
+    sizes += [((2, 60, 60), (7, 7)), ((1, 2, 37), (3, 2503)), ((1, 3, 4099), (None, 4001))]
     kinds = (AdaptiveAvgPool, AdaptiveMaxPool)
     check(backend.dispatch, *(kind(*size, "NCHW") for size in sizes for kind in kinds))
 
