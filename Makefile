@@ -18,7 +18,11 @@ WHEEL := build/wheel/built
 NATIVE_SOURCES := $(shell find cpu -name '*.cc' -o -name '*.h')
 BUILD_INPUTS := $(NATIVE_SOURCES) cpu/CMakeLists.txt pyproject.toml
 # A sanitizer can't start under the memory cap of the "allocated" test.
-NATIVE_TESTS := tests/operators -k 'native and not (flax or pytorch or allocated)'
+NATIVE_TESTS ?= tests/native/test_handlers.py tests/operators \
+	-k 'native and not (flax or pytorch or allocated)'
+# Those that reach each special path, at lengths on both sides of a vector's.
+VECTOR_TESTS := tests/native/test_handlers.py \
+	$(patsubst %,tests/operators/test_%.py,vector_lengths strategies segments) -k native
 QUICK_NATIVE_TESTS := tests/native tests/operators -m quick -k native
 
 export JAX_OPS_REQUIRE := 1
@@ -26,7 +30,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: test demo bench sweep notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
+.PHONY: test demo cortex bench sweep notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
 	test-asan test-tsan test-long test-transformations test-large test-sweep \
 	test-install test-newest-python test-gcc test-clang test-compilers test-arm test-wheel
 
@@ -35,6 +39,9 @@ test: $(VENV)/has-test $(VENV)/has-jax-ops
 
 demo: $(VENV)/has-demo $(VENV)/has-jax-ops
 	$(RUN) -m examples.mri
+
+cortex: $(VENV)/has-demo $(VENV)/has-jax-ops
+	$(RUN) -m examples.cortex
 
 bench: $(VENV)/has-peers $(VENV)/has-demo $(VENV)/has-jax-ops
 	$(RUN) -m benchmarks $(ARGS)
@@ -68,7 +75,7 @@ test-sweep: $(VENV)/has-test $(VENV)/has-jax-ops
 
 # `make test-jax-0.11.2`, `make test-jax-newest`
 test-jax-%: .venv/jax-%/has-quick .venv/jax-%/has-jax-ops
-	JAX_OPS_REQUIRE=native .venv/jax-$*/bin/python $(PYTEST) -m quick $(ARGS)
+	JAX_PLATFORMS=cpu JAX_OPS_REQUIRE=native .venv/jax-$*/bin/python $(PYTEST) -m quick $(ARGS)
 
 test-isa: $(VENV)/has-test $(VENV)/has-jax-ops
 	JAX_OPS_MAX_ISA=avx2 $(RUN) $(PYTEST) $(NATIVE_TESTS) $(ARGS)
@@ -79,7 +86,7 @@ runtime_of = $(shell $(CXX) -print-file-name=lib$(1).so) $(shell $(CXX) -print-f
 
 test-asan: build/asan/built $(VENV)/has-test
 	$(SANITIZED) PYTHONPATH=build/asan LD_PRELOAD="$(call runtime_of,asan)" \
-		$(RUN) $(PYTEST) --capture=sys tests/native/test_handlers.py $(NATIVE_TESTS) $(ARGS)
+		$(RUN) $(PYTEST) --capture=sys $(NATIVE_TESTS) $(ARGS)
 
 test-tsan: build/tsan/built $(VENV)/has-test
 	TSAN_OPTIONS="ignore_noninstrumented_modules=1 halt_on_error=1" PYTHONPATH=build/tsan \
@@ -87,8 +94,9 @@ test-tsan: build/tsan/built $(VENV)/has-test
 
 # `make test-gpu-0.11.2`, `make test-gpu-newest`. Mosaic GPU compiles for one card in a process.
 COMPILE_FOR_GPU = JAX_PLATFORMS=cpu .venv/jax-$*/bin/python $(PYTEST) tests/gpu
+H100_TESTS ?= slow
 test-gpu-%: .venv/jax-%/has-quick .venv/jax-%/has-cuda-plugin
-	$(COMPILE_FOR_GPU) -m slow --card h100 $(ARGS)
+	$(COMPILE_FOR_GPU) -m $(H100_TESTS) --card h100 $(ARGS)
 	$(COMPILE_FOR_GPU) -m sample --card a100 $(ARGS)
 	$(COMPILE_FOR_GPU) -m sample --card b200 $(ARGS)
 
@@ -121,7 +129,8 @@ test-gcc test-clang: test-%: build/%/built $(VENV)/has-test
 # Takes a fifth of the time of those two. Between them, the widest vectors and the narrowest are seen.
 CHECK_SYNTAX = -std=c++20 -fsyntax-only -Icpu -DBUILD_ID='""' cpu/*/*.cc \
 	-isystem $$($(RUN) -c 'import jax; print(jax.ffi.include_dir())')
-test-compilers: $(VENV)/has-test build/arm/built
+test-compilers: $(VENV)/has-test
+	aarch64-linux-gnu-g++ $(CHECK_SYNTAX)
 	$(OLDEST_GCC) -march=x86-64-v4 $(CHECK_SYNTAX)
 	$(OLDEST_CLANG) -stdlib=libc++ $(CHECK_SYNTAX)
 
@@ -133,11 +142,13 @@ test-arm: build/arm/built .venv/arm/created
 # Other builds of the native library. A folder's library is used when it is on PYTHONPATH.
 
 cmake = $(addprefix -Ccmake.define.,$(1))
-sanitize = -Ccmake.build-type=None -Ccmake.define.CMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(1)"
+# One library, with this machine's widest vectors.
+sanitize = -Ccmake.build-type=None $(call cmake,BASELINE_ONLY=ON) \
+	-Ccmake.define.CMAKE_CXX_FLAGS="-Og -g1 -march=native -fsanitize=$(1)"
 ASAN := address,undefined -fno-sanitize-recover=all
 
 build/asan/built: OPTIONS = $(call sanitize,$(ASAN))
-build/tsan/built: OPTIONS = $(call sanitize,thread) $(call cmake,BASELINE_ONLY=ON)
+build/tsan/built: OPTIONS = $(call sanitize,thread)
 build/gcc/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_GCC))
 build/clang/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=$(OLDEST_CLANG) CMAKE_CXX_FLAGS=-stdlib=libc++)
 build/arm/built: OPTIONS = $(call cmake,CMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \

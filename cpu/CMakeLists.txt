@@ -44,9 +44,12 @@ function(add_kernels instruction_set)
   install(TARGETS ${name} LIBRARY DESTINATION jax_ops/native)
 endfunction()
 
-add_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT BASELINE_ONLY)
+  # Few of these CPUs lack AVX2, so the baseline is not worth the time that -O3 takes to compile.
+  add_kernels(baseline $<$<CONFIG:Release>:-O2> -ftree-vectorize)
   set(avx2 -mavx2 -mfma -mf16c)
   add_kernels(avx2 ${avx2})
   add_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+else()
+  add_kernels(baseline)
 endif()

@@ -70,7 +70,8 @@ def test_the_machine_code_is_sound(case, dtype, toolchain):
     for name in call.kernels if case.streams else ():
         passes = [kernel for kernel in program.kernels if kernel.name == name]
         assert any(128 in kernel.access_bits("ld") for kernel in passes)
-        if max(result.size for result in results) >= LARGE:
+        # In `edge_dot`, several threads make one number.
+        if max(result.size for result in results) >= LARGE and name != "edge_dot":
             assert any(128 in kernel.access_bits("st") for kernel in passes)
     assert program.kernels[0].programs >= nvidia.MULTIPROCESSORS
 

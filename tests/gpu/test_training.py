@@ -36,6 +36,7 @@ def assert_step_equals_plain_jax(dispatch):
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
 
 
+@pytest.mark.slow
 def test_a_small_step_equals_plain_jax():
     assert_step_equals_plain_jax(DispatchOptions("pallas", checked=True))
 

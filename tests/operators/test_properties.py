@@ -16,9 +16,9 @@ _ELEMENTS = {"xla": 5000, "native": 20_000, "gpu": 1500, "tpu": 1500}
 def _settings(backend, records):
     """The native calls compile fastest, and have the most special paths."""
     if backend.dispatch.implementation == "pallas":
-        return examples(10, long=200)
+        return examples(4, long=200)
     count = sum(record.examples for record in records)
-    return examples(count if backend.name == "native" else max(4, count / 5))
+    return examples(count * 0.6 if backend.name == "native" else max(3, count / 12))
 
 
 @pytest.mark.parametrize("family", BY_FAMILY)

@@ -78,6 +78,8 @@ def test_the_pooling_reference_is_pytorchs(case):
     x, cotangent = inputs_of(case)
     y, argmax = case.expected(x)
     assume((argmax >= 0).all())
+    # With one channel, PyTorch's 3-D index of a window of only -inf leaves out the depth.
+    assume(len(case.data_format) < 5 or not np.isneginf(reference.wide(y)).any())
     expected = y, argmax, case.added(cotangent, argmax)
     for ours, theirs in zip(expected, torch_pool(case, x, cotangent), strict=True):
         assert_same(ours, theirs)

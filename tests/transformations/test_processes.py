@@ -130,6 +130,7 @@ def test_second_run_hits_the_persistent_cache(implementation, tmp_path):
     assert "cache_hits" in second and "cache_misses" not in second
 
 
+@pytest.mark.slow
 def test_the_persistent_cache_tells_kernels_on_auto_axes_apart(tmp_path):
     """The two programs differ only inside the compiler's callback, which the cache can't see."""
     require_native()

@@ -87,7 +87,7 @@ def work(monkeypatch):
     jax.monitoring.unregister_event_duration_listener(listener)
 
 
-@everywhere(native=RECORDS, xla=["threshold"], gpu=["threshold"], quick=["max_pool3d"])
+@everywhere(native=DISTINCT, xla=["threshold"], gpu=["threshold"], quick=["max_pool3d"])
 def test_second_eager_call_does_not_trace_or_plan(record, backend, work):
     first, second = (jax.device_put(record.arrays(seed)) for seed in range(2))
     record.function(dispatch(backend))(*first)

@@ -64,7 +64,7 @@ def test_float64_and_int64(record):
     np.testing.assert_allclose(joined(gradient), slopes, rtol=0, atol=1e-8 * np.abs(slopes).max())
 
 
-@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
+@everywhere(native=DISTINCT, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
 def test_without_jit_and_with_no_false_nan(record, backend):
     """Every step's result is checked, on ordinary operands and on zeros."""
     function, arrays = with_gradient(record.function(dispatch(backend))), record.arrays()

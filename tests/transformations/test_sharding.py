@@ -40,7 +40,7 @@ def assert_stays_sharded(record, mesh, implementation):
     return lowered, results
 
 
-@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
+@everywhere(native=DISTINCT, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
 def test_explicit_axes(record, backend):
     mesh = mesh_of(EXPLICIT)
     lowered, (_, gradient) = assert_stays_sharded(record, mesh, dispatch(backend))
@@ -49,7 +49,7 @@ def test_explicit_axes(record, backend):
     assert list(map(jax.typeof, gradient)) == list(map(jax.typeof, operands))
 
 
-@everywhere(native=RECORDS, xla=FAMILIES, gpu=["threshold"], quick=["scatter_nd_max"])
+@everywhere(native=DISTINCT, xla=FAMILIES, gpu=["threshold"], quick=["scatter_nd_max"])
 def test_auto_axes(record, backend):
     lowered, _ = assert_stays_sharded(record, mesh_of(AUTO), dispatch(backend))
     assert kernels_in(lowered) == {backend.dispatch.implementation}

@@ -23,7 +23,7 @@ from .harness import (
 )
 
 
-@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
+@everywhere(native=DISTINCT, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
 def test_nested_over_each_operand_alone(record, backend):
     """Each operand has a vmap of its own, over its last axis, in which the others are unbatched."""
     examples = [record.arrays(seed) for seed in range(2)]
