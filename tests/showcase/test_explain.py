@@ -165,13 +165,13 @@ def test_text():
     ]
 
 
-def test_html_has_the_cells_of_the_text():
-    explanation = explain(jax.grad(loss), VOLUME, device="tpu-v5e")
+@pytest.mark.parametrize(("device", "footnotes"), [("h100", 0), ("ascend950", 1)])
+def test_html_has_the_cells_of_the_text(device, footnotes):
+    explanation = explain(jax.grad(loss), VOLUME, device=device)
     rows, notes = html_rows(explanation)
-    assert [" ".join(row).split() for row in rows] == list(
-        map(str.split, str(explanation).split("\n"))
-    )
-    assert (len(rows), notes) == (6, [])
+    lines = [*map(" ".join, rows), *notes]
+    assert [*map(str.split, lines)] == [*map(str.split, str(explanation).splitlines())]
+    assert (len(rows), len(notes)) == (6, footnotes)
 
 
 def test_html_is_escaped():
