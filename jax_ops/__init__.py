@@ -1,4 +1,7 @@
-"""Fast, differentiable operators for JAX.
+"""Fast, differentiable operators for JAX: message passing, scatters, pooling, norms and thresholds.
+
+`accelerate(fn)` runs the pools and scatters of an unedited function on them, and `explain` says
+which kernels a function calls.
 
 Every operator takes `implementation=`: None for the platform's kernel, with XLA where that can't
 serve the call; or "native", "pallas" or "xla", which raise NotImplementedError and never fall back.

@@ -96,6 +96,32 @@ def test_a_source_that_is_filled_with_nan_spoils_its_segment():
     assert np.flatnonzero(spoiled).tolist() == [receivers[5]]
 
 
+@pytest.mark.parametrize(
+    ("taps", "winner"), [([np.nan, 1, np.nan, 2], 2), ([-np.inf] * 4, 0), ([1, 3, 3, 3], 1)]
+)
+def test_a_windows_winner_is_the_one_that_the_reference_names(taps, winner):
+    def function(x):
+        return lax.reduce_window(x, -np.inf, lax.max, (4,), (4,), "VALID")
+
+    x, fast = np.tile(np.float32(taps), 1024), accelerate(function)
+    value, tangent = jax.jit(partial(jax.jvp, fast))([x], [np.arange(4096, dtype=np.float32)])
+    assert_equal(value, function(x))
+    assert tangent[0] == winner
+    assert jax.jit(jax.grad(lambda x: fast(x)[0]))(x).argmax() == winner
+
+
+def test_a_message_that_is_dropped_passes_no_nan_to_its_weight():
+    nodes, senders, receivers = graph()
+    nodes, receivers[senders == 0] = nodes.at[0].set(np.nan), NODES
+
+    def function(weights):
+        return jax.ops.segment_sum(weights[:, None] * nodes[senders], receivers, NODES).sum()
+
+    ours, plain = (jax.jit(jax.grad(f))(jnp.ones(EDGES)) for f in (accelerate(function), function))
+    assert np.isnan(plain).any()
+    assert_equal(ours, jnp.nan_to_num(plain))
+
+
 def test_vmap_outside_keeps_one_branch_and_one_table():
     nodes, *edges = graph()
     edges = [np.stack([e, e[::-1]]) for e in edges]

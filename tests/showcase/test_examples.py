@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from examples import plain_jax, point_cloud
+from examples import graph_networks, plain_jax, point_cloud
 from examples.mri import brain as data
 from examples.mri import network as mri
 from examples.mri.projection import project
@@ -24,7 +24,24 @@ def small_cloud(random):
     return point_cloud.network, point_cloud.LAYER_SHAPES, *point_cloud.scene(random, points=500)
 
 
-@pytest.mark.parametrize("example", [small_mri, small_cloud])
+def small_graph(random):
+    """Its last node receives nothing."""
+    features = random.normal(size=(20, 3)).astype(np.float32)
+    return graph_networks.Graph(features, *random.integers(19, size=(2, 90), dtype=np.int32))
+
+
+def small_sage(random):
+    """It predicts numbers, as on the cortex."""
+    depths = random.normal(size=(20, 1)).astype(np.float32)
+    return graph_networks.sage, graph_networks.sage_shapes(3, 8, 8, 1), small_graph(random), depths
+
+
+def small_attention(random):
+    shapes, labels = graph_networks.attention_shapes(2, 3, 8, 4), random.integers(4, size=20)
+    return graph_networks.attention, shapes, small_graph(random), labels
+
+
+@pytest.mark.parametrize("example", [small_mri, small_cloud, small_sage, small_attention])
 def test_loss_and_gradients_equal_plain_jax(example):
     random = np.random.default_rng(0)
     network, shapes, *batch = example(random)
@@ -34,8 +51,9 @@ def test_loss_and_gradients_equal_plain_jax(example):
             jax.tree.leaves(jax.jit(partial(loss_and_gradients, network, ops))(layers, *batch))
             for ops in (jax_ops, plain_jax)
         )
+    # Attention's vectors are a layer whose bias is unused.
+    assert sum(not np.any(leaf) for leaf in plain) == (example is small_attention)
     for got, expected in zip(ours, plain, strict=True):
-        assert np.abs(expected).max() > 0
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
 
 
@@ -109,3 +127,24 @@ def test_a_projection_along_an_axis_is_the_maximum_over_it():
     np.testing.assert_array_equal(project(volume, 90.0, 0.0, 6), volume.max(axis=2))
     np.testing.assert_array_equal(project(volume, 0.0, 90.0, 6), volume.max(axis=0))
     np.testing.assert_array_equal(project(volume, 0.0, 0.0, 4), volume.max(axis=1)[1:5, 1:5])
+
+
+def test_the_cortex_is_a_closed_mesh_and_neighbours_are_averaged_over_it():
+    require("nilearn")
+    from examples.cortex import surface
+
+    left, right = surface.load()
+    features, senders, receivers = right.graph
+    assert features.shape == (10_242, len(surface.FEATURES))
+    edges = set(zip(senders.tolist(), receivers.tolist(), strict=True))
+    assert len(edges) == len(senders) == 6 * len(features) - 12  # Euler's formula, for a sphere.
+    assert edges == {(end, start) for start, end in edges}
+    np.testing.assert_allclose([left.depth.mean(), left.depth.std()], [0, 1], atol=1e-4)
+
+    layers = initial_state(graph_networks.sage_shapes(3, 8, 1), np.random.default_rng(0)).layers
+    ours, plain = (
+        jax.jit(partial(graph_networks.sage, ops))(layers, right.graph)
+        for ops in (jax_ops, plain_jax)
+    )
+    assert surface.explained_variance(np.asarray(ours), np.asarray(plain)) == pytest.approx(1)
+    assert surface.explained_variance(right.depth.mean(), right.depth) == pytest.approx(0, abs=1e-6)
