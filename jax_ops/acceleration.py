@@ -26,8 +26,9 @@ def accelerate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         If it can't be traced, it runs as it is, with a warning.
 
     Returns:
-      A function with fn's signature, values and gradients, but for the rounding of sums. It is
-      fastest with `grad` and `jit` around it.
+      A function with fn's signature, values and gradients, but for the rounding of sums and a few
+      cases at NaN or infinity, which docs/reference.md lists. It is fastest with `grad` and `jit`
+      around it.
 
     Examples:
       >>> def largest(x):

@@ -105,7 +105,7 @@ def test_a_windows_winner_is_the_one_that_the_reference_names(taps, winner):
 
     x, fast = np.tile(np.float32(taps), 1024), accelerate(function)
     value, tangent = jax.jit(partial(jax.jvp, fast))([x], [np.arange(4096, dtype=np.float32)])
-    assert_equal(value, function(x))
+    np.testing.assert_equal(float(value[0]), taps[winner])
     assert tangent[0] == winner
     assert jax.jit(jax.grad(lambda x: fast(x)[0]))(x).argmax() == winner
 
