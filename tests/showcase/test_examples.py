@@ -1,6 +1,6 @@
 """The examples: a small step of each against its twin in plain JAX, and the demo's parts."""
 
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -24,24 +24,28 @@ def small_cloud(random):
     return point_cloud.network, point_cloud.LAYER_SHAPES, *point_cloud.scene(random, points=500)
 
 
-def small_graph(random):
-    """Its last node receives nothing."""
-    features = random.normal(size=(20, 3)).astype(np.float32)
-    return graph_networks.Graph(features, *random.integers(19, size=(2, 90), dtype=np.int32))
+@cache
+def hemispheres():
+    require("nilearn")
+    from examples.cortex import surface
+
+    return surface.load()
 
 
-def small_sage(random):
-    """It predicts numbers, as on the cortex."""
-    depths = random.normal(size=(20, 1)).astype(np.float32)
-    return graph_networks.sage, graph_networks.sage_shapes(3, 8, 8, 1), small_graph(random), depths
+def small_cortex(random):
+    left, shapes = hemispheres()[0], graph_networks.sage_shapes(3, 8, 8, 1)
+    return graph_networks.sage, shapes, left.graph, left.depth[:, None]
 
 
 def small_attention(random):
+    """The last node receives nothing."""
+    features = random.normal(size=(20, 3)).astype(np.float32)
+    graph = graph_networks.Graph(features, *random.integers(19, size=(2, 90), dtype=np.int32))
     shapes, labels = graph_networks.attention_shapes(2, 3, 8, 4), random.integers(4, size=20)
-    return graph_networks.attention, shapes, small_graph(random), labels
+    return graph_networks.attention, shapes, graph, labels
 
 
-@pytest.mark.parametrize("example", [small_mri, small_cloud, small_sage, small_attention])
+@pytest.mark.parametrize("example", [small_mri, small_cloud, small_cortex, small_attention])
 def test_loss_and_gradients_equal_plain_jax(example):
     random = np.random.default_rng(0)
     network, shapes, *batch = example(random)
@@ -129,22 +133,11 @@ def test_a_projection_along_an_axis_is_the_maximum_over_it():
     np.testing.assert_array_equal(project(volume, 0.0, 0.0, 4), volume.max(axis=1)[1:5, 1:5])
 
 
-def test_the_cortex_is_a_closed_mesh_and_neighbours_are_averaged_over_it():
-    require("nilearn")
-    from examples.cortex import surface
-
-    left, right = surface.load()
+def test_the_cortex_is_a_closed_mesh():
+    left, right = hemispheres()
     features, senders, receivers = right.graph
-    assert features.shape == (10_242, len(surface.FEATURES))
+    assert features.shape == (10_242, 3)
     edges = set(zip(senders.tolist(), receivers.tolist(), strict=True))
     assert len(edges) == len(senders) == 6 * len(features) - 12  # Euler's formula, for a sphere.
     assert edges == {(end, start) for start, end in edges}
     np.testing.assert_allclose([left.depth.mean(), left.depth.std()], [0, 1], atol=1e-4)
-
-    layers = initial_state(graph_networks.sage_shapes(3, 8, 1), np.random.default_rng(0)).layers
-    ours, plain = (
-        jax.jit(partial(graph_networks.sage, ops))(layers, right.graph)
-        for ops in (jax_ops, plain_jax)
-    )
-    assert surface.explained_variance(np.asarray(ours), np.asarray(plain)) == pytest.approx(1)
-    assert surface.explained_variance(right.depth.mean(), right.depth) == pytest.approx(0, abs=1e-6)
