@@ -95,7 +95,7 @@ def averaging(function, shape, *attributes, data_format, kernels=("avg_pool", "a
 
     def step(x):
         y, pull_back = jax.vjp(lambda x: function(x, *attributes, data_format=data_format), x)
-        return pull_back(y)
+        return y, pull_back(y)
 
     return lambda dtype: Call(step, [_type(shape or _SHAPES[data_format], dtype)], set(kernels))
 
@@ -121,7 +121,7 @@ def messages(function, nodes, edges, *row):
             return function(data, ids, nodes, sources=sources, weights=weights)
 
         result, pull_back = jax.vjp(passed, data, weights)
-        return pull_back(result)
+        return result, pull_back(result)
 
     def call(dtype):
         floats = [_type((nodes, *row), dtype), _type((edges, *row[:-1]), dtype)]

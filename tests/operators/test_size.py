@@ -1,4 +1,4 @@
-"""More than 2³¹ elements, and sums of 2²⁸ terms. One test at a time needs up to 10 GB."""
+"""More than 2³¹ elements, and sums of 2²⁸ terms."""
 
 from functools import partial
 
