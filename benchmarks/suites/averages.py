@@ -21,9 +21,9 @@ def _both(name: str, build: Callable[[], Contest], value: Target, step: Target) 
 def _pool(layout: str, shape: Shape, *window: int | Shape) -> AvgPool:
     """With no window, a global pool."""
     channels, space = (shape[-1], shape[1:-1]) if layout[-1] == "C" else (shape[1], shape[2:])
-    defaults: list[Any] = [space, space, 0, 1]
-    size, stride, padding, dilation = [*window, *defaults[len(window) :]]
-    return AvgPool(layout, size, stride, padding, dilation, shape[0], channels, space)
+    attributes: dict[str, Any] = {"size": space, "stride": space}
+    attributes |= zip(("size", "stride", "padding", "dilation"), window, strict=False)
+    return AvgPool(layout, **attributes, batch=shape[0], channels=channels, space=space)
 
 
 def _targets() -> Iterator[Case]:

@@ -78,7 +78,7 @@ def call(
     return list(custom_call(*operands[:in_place], *flat, **lists))
 
 
-def batches(rank: int, **operands: Any) -> dict[str, tuple[int, ...]]:
+def batches(rank: int, **operands: Any) -> dict[str, Any]:
     """The attributes that say which examples share what, in as few axes as can."""
     shapes = {f"{name}_batch": operand.shape[:rank] for name, operand in operands.items()}
     if len(set(shapes.values())) == 1:

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 LARGE = 2**20
 MOST_REGISTERS = {"threshold": 64, "sum_squares": 64}
 MOST_REGISTERS |= dict.fromkeys(["pool", "pool_grad", "scatter", "count_ties", "gather_ties"], 96)
-MOST_REGISTERS |= dict.fromkeys(["avg_pool", "propagate", "edge_dot"], 96)
+MOST_REGISTERS |= dict.fromkeys(["avg_pool", "avg_pool_grad", "propagate", "edge_dot"], 96)
 MOST_REGISTERS |= dict.fromkeys(["normalize", "normalize_grad"], 128)
 SAMPLES = {"threshold_grad", "l2_loss", "pool, global", "pool_grad, first", "scatter, gradient"}
 
@@ -61,7 +61,10 @@ def test_the_machine_code_is_sound(case, dtype, toolchain):
     assert {kernel.name for kernel in program.kernels} == call.kernels
     for kernel in program.kernels:
         # ptxas may unroll these loops whole, and hold all their loads together.
-        unrolls = "dilated" in case.name or kernel.name == "avg_pool_grad"
+        unrolls = "dilated" in case.name or (kernel.name, toolchain.compiler) == (
+            "avg_pool",
+            "mosaic",
+        )
         assert unrolls or kernel.count("registers") <= MOST_REGISTERS[kernel.name]
         assert kernel.threads in [
             p.threads for plan in plans for p in getattr(plan, "leaves", [plan])

@@ -10,7 +10,7 @@ from jax.sharding import NamedSharding
 
 import jax_ops
 from jax_ops.core import lowering
-from tests.records import FAMILIES, RECORDS
+from tests.records import DISTINCT, FAMILIES, RECORDS
 from tests.records.marks import everywhere, for_records
 from tests.support import assert_same, only, reference
 

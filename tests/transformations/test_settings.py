@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
+from tests.records import CORE, DISTINCT, FAMILIES
 from tests.records.marks import everywhere, for_all_records, for_records
 from tests.support import assert_same, only
 from tests.support.reference import joined

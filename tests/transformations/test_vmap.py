@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
+from tests.records import CORE, DISTINCT, FAMILIES
 from tests.records.marks import everywhere, for_records
 from tests.support import assert_close, assert_same, normal, only, reference
 
