@@ -60,8 +60,12 @@ def test_the_machine_code_is_sound(case, dtype, toolchain):
 
     assert {kernel.name for kernel in program.kernels} == call.kernels
     for kernel in program.kernels:
-        # ptxas may unroll all the taps of a dilated window, and hold their loads together.
-        assert kernel.count("registers") <= MOST_REGISTERS[kernel.name] or "dilated" in case.name
+        # ptxas may unroll these loops whole, and hold all their loads together.
+        unrolls = "dilated" in case.name or (kernel.name, toolchain.compiler) == (
+            "avg_pool",
+            "mosaic",
+        )
+        assert unrolls or kernel.count("registers") <= MOST_REGISTERS[kernel.name]
         assert kernel.threads in [
             p.threads for plan in plans for p in getattr(plan, "leaves", [plan])
         ]
@@ -70,17 +74,21 @@ def test_the_machine_code_is_sound(case, dtype, toolchain):
     for name in call.kernels if case.streams else ():
         passes = [kernel for kernel in program.kernels if kernel.name == name]
         assert any(128 in kernel.access_bits("ld") for kernel in passes)
-        if max(result.size for result in results) >= LARGE:
+        # In `edge_dot`, several threads make one number.
+        if max(result.size for result in results) >= LARGE and name != "edge_dot":
             assert any(128 in kernel.access_bits("st") for kernel in passes)
     assert program.kernels[0].programs >= nvidia.MULTIPROCESSORS
 
-    # The scatter's gradient needs ref, so the result starts as a copy.
-    ref = call.types[0] if "count_ties" in call.kernels else None
+    # The scatter's gradient needs ref, so the result starts as a copy. So do sums of messages,
+    # where XLA makes one array of zeros for two of them.
+    ref = call.types[0] if call.kernels & {"count_ties", "propagate"} else None
     assert large_rearrangements(program) in ([], ref and [("copy", ref.size)])
     memory = program.executable.memory_analysis()
     assert memory.alias_size_in_bytes == sum(size_of(call.types[i]) for i in call.donated)
     # A sort needs its input beside its output.
     allowed = 2 * sum(plan.workspace_bytes for plan in plans) + 4096
+    if "adaptive_max" in case.name:  # The argmax.
+        allowed += 4 * results[0].size
     if ref:  # A result, a share and a count of ties for each element.
         allowed += 2 * size_of(ref) + 4 * ref.size
     assert memory.temp_size_in_bytes <= allowed

@@ -1,13 +1,13 @@
 """The examples: a small step of each against its twin in plain JAX, and the demo's parts."""
 
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
 import pytest
 
 import jax_ops
-from examples import plain_jax, point_cloud
+from examples import graph_networks, plain_jax, point_cloud
 from examples.mri import brain as data
 from examples.mri import network as mri
 from examples.mri.projection import project
@@ -24,7 +24,28 @@ def small_cloud(random):
     return point_cloud.network, point_cloud.LAYER_SHAPES, *point_cloud.scene(random, points=500)
 
 
-@pytest.mark.parametrize("example", [small_mri, small_cloud])
+@cache
+def hemispheres():
+    require("nilearn")
+    from examples.cortex import surface
+
+    return surface.load()
+
+
+def small_cortex(random):
+    left, shapes = hemispheres()[0], graph_networks.sage_shapes(3, 8, 8, 1)
+    return graph_networks.sage, shapes, left.graph, left.depth[:, None]
+
+
+def small_attention(random):
+    """The last node receives nothing."""
+    features = random.normal(size=(20, 3)).astype(np.float32)
+    graph = graph_networks.Graph(features, *random.integers(19, size=(2, 90), dtype=np.int32))
+    shapes, labels = graph_networks.attention_shapes(2, 3, 8, 4), random.integers(4, size=20)
+    return graph_networks.attention, shapes, graph, labels
+
+
+@pytest.mark.parametrize("example", [small_mri, small_cloud, small_cortex, small_attention])
 def test_loss_and_gradients_equal_plain_jax(example):
     random = np.random.default_rng(0)
     network, shapes, *batch = example(random)
@@ -34,8 +55,9 @@ def test_loss_and_gradients_equal_plain_jax(example):
             jax.tree.leaves(jax.jit(partial(loss_and_gradients, network, ops))(layers, *batch))
             for ops in (jax_ops, plain_jax)
         )
+    # Attention's vectors are a layer whose bias is unused.
+    assert sum(not np.any(leaf) for leaf in plain) == (example is small_attention)
     for got, expected in zip(ours, plain, strict=True):
-        assert np.abs(expected).max() > 0
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
 
 
@@ -109,3 +131,13 @@ def test_a_projection_along_an_axis_is_the_maximum_over_it():
     np.testing.assert_array_equal(project(volume, 90.0, 0.0, 6), volume.max(axis=2))
     np.testing.assert_array_equal(project(volume, 0.0, 90.0, 6), volume.max(axis=0))
     np.testing.assert_array_equal(project(volume, 0.0, 0.0, 4), volume.max(axis=1)[1:5, 1:5])
+
+
+def test_the_cortex_is_a_closed_mesh():
+    left, right = hemispheres()
+    features, senders, receivers = right.graph
+    assert features.shape == (10_242, 3)
+    edges = set(zip(senders.tolist(), receivers.tolist(), strict=True))
+    assert len(edges) == len(senders) == 6 * len(features) - 12  # Euler's formula, for a sphere.
+    assert edges == {(end, start) for start, end in edges}
+    np.testing.assert_allclose([left.depth.mean(), left.depth.std()], [0, 1], atol=1e-4)

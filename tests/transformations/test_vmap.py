@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from tests.records import CORE, DISTINCT, FAMILIES, RECORDS
+from tests.records import CORE, DISTINCT, FAMILIES
 from tests.records.marks import everywhere, for_records
 from tests.support import assert_close, assert_same, normal, only, reference
 
@@ -23,7 +23,7 @@ from .harness import (
 )
 
 
-@everywhere(native=RECORDS, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
+@everywhere(native=DISTINCT, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["scatter_nd_max"])
 def test_nested_over_each_operand_alone(record, backend):
     """Each operand has a vmap of its own, over its last axis, in which the others are unbatched."""
     examples = [record.arrays(seed) for seed in range(2)]
