@@ -21,14 +21,21 @@ def as_numpy(result: Any) -> list[np.ndarray]:
 
 
 def check(
-    label: str, result: list[np.ndarray], expected: list[np.ndarray], tolerance: float | None
+    label: str,
+    result: list[np.ndarray],
+    expected: list[np.ndarray],
+    tolerance: float | None,
+    magnitude: np.ndarray | None = None,
 ) -> None:
-    """Floats may be off by `tolerance` times the largest expected value. Integers must be equal."""
+    """Floats may be off by `tolerance` times the largest expected value. Integers must be equal.
+
+    Each element of the last result may instead be off by that share of its `magnitude`.
+    """
     shapes, expected_shapes = ([leaf.shape for leaf in leaves] for leaves in (result, expected))
     if shapes != expected_shapes:
         raise DisagreementError(f"{label}: shapes {shapes}, expected {expected_shapes}")
     for number, (got, wanted) in enumerate(zip(result, expected, strict=True)):
-        allowed = 0.0
+        allowed: Any = 0.0
         if jnp.issubdtype(wanted.dtype, jnp.floating):
             if got.dtype != wanted.dtype:
                 raise DisagreementError(f"{label}: dtype {got.dtype}, expected {wanted.dtype}")
@@ -38,8 +45,12 @@ def check(
             share = _tolerance(wanted.dtype) if tolerance is None else tolerance
             got, wanted = got.astype(np.float32, copy=False), wanted.astype(np.float32, copy=False)
             allowed = share * np.abs(wanted).max(where=np.isfinite(wanted), initial=0)
+            if magnitude is not None and number == len(result) - 1:
+                allowed = np.maximum(allowed, share * magnitude)
         with np.errstate(invalid="ignore"):
-            right = (got == wanted) | (np.abs(got - wanted) <= allowed if allowed else False)
+            right = got == wanted
+            if np.any(allowed):
+                right = right | (np.abs(got - wanted) <= allowed)
         if not right.all():
             at = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
             raise DisagreementError(

@@ -24,6 +24,9 @@ class Contest:
     """The operands that PyTorch wants as int64. They are converted before the clock starts."""
     tolerance: float | None = None
     """A share of the largest result. By default it follows the dtype; 0 asks for equality."""
+    gradient_magnitude: Function | None = None
+    """Of the operands and a cotangent: what a gradient's error is measured beside, at each element,
+    if its terms may cancel."""
     traffic: int | None = None
     """The bytes that must move; by default those of the operands and results. 0 shows no GB/s."""
     jit: bool = True

@@ -49,8 +49,13 @@ def normalize(shape: Shape, axis: int | Shape = -1, dtype: str = "float32") -> C
     def multiplied(x: Array) -> Array:
         return x * lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis, keepdims=True), 1e-24))
 
+    def gradient_magnitude(x: Array, cotangent: Array) -> Array:
+        norms = jnp.linalg.vector_norm(x.astype(jnp.float32), axis=axis, keepdims=True)
+        return abs(cotangent) / jnp.maximum(norms, 1e-12)
+
     return Contest(
         operands=(normal(shape, dtype),),
+        gradient_magnitude=gradient_magnitude,
         ours=partial(jax_ops.normalize, axis=axis, eps=1e-12),
         jax=[*_widened_and_not(divided, dtype), *_widened_and_not(multiplied, dtype)],
         torch=[lambda x: torch.nn.functional.normalize(x, dim=axis)],

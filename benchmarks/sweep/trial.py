@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from ..agreement import DisagreementError, as_numpy, check
-from ..case import OUR_XLA, OURS, Contest
-from ..contenders import ON_XLA, Contender, contenders
+from ..case import Contest
+from ..contenders import ON_XLA, OUR_XLA, OURS, Contender, contenders
 from ..contests.derived import with_vjp
 from ..measure import PEER_TOLERANCE, fastest_seconds
 from .draw import Call, Draw
@@ -48,8 +48,12 @@ class Trial:
             contest = with_vjp(call.build(), call.wrt) if self.step else call.build()
             ours, on_xla, *forms = contenders(contest, {OURS: None, **ON_XLA}, peers)
             expected = as_numpy(on_xla.result())
-            check(f"{OURS} against {OUR_XLA}", as_numpy(ours.result()), expected, contest.tolerance)
-            right = [form for form in forms if _is_right(form, contest, expected)]
+            magnitude = None
+            if self.step and contest.gradient_magnitude:
+                magnitude = np.asarray(contest.gradient_magnitude(*contest.operands))
+            label = f"{OURS} against {OUR_XLA}"
+            check(label, as_numpy(ours.result()), expected, contest.tolerance, magnitude)
+            right = [form for form in forms if _is_right(form, contest, expected, magnitude)]
             if forms and not right:
                 raise DisagreementError("no peer agrees with us")
             timed = [ours, *right, on_xla] if time_xla else [ours, *right]
@@ -61,11 +65,13 @@ class Trial:
         return OPERATORS[self.operator].draw(draw), draw.x64
 
 
-def _is_right(form: Contender, contest: Contest, expected: list[np.ndarray]) -> bool:
+def _is_right(
+    form: Contender, contest: Contest, expected: list[np.ndarray], magnitude: np.ndarray | None
+) -> bool:
     """A peer's form is left out where it lacks the dtype, or its 16-bit sum overflows or drifts."""
     try:
         tolerance = 0 if contest.tolerance == 0 else PEER_TOLERANCE
-        check(form.name, as_numpy(form.result()), expected, tolerance)
+        check(form.name, as_numpy(form.result()), expected, tolerance, magnitude)
     except (DisagreementError, NotImplementedError):
         return False
     return True

@@ -99,7 +99,7 @@ class Unpool(_Unpooling):
             written = lax.scatter(zeros, argmax[..., None], y, numbers, mode="drop")
             return written.reshape(*self.sizes, *channels)
 
-        if self.dispatch.implementation == "pallas":
+        if self.dispatch.implementation not in (None, "xla"):
             return self._on_each_volume(of_winners, operands)
         # A CPU scatters in order, so there the last writer wins without being looked for.
         return lax.platform_dependent(
