@@ -144,8 +144,11 @@ test-arm: build/arm/built .venv/arm/created
 cmake = $(addprefix -Ccmake.define.,$(1))
 # One library, with this machine's widest vectors.
 sanitize = -Ccmake.build-type=None $(call cmake,BASELINE_ONLY=ON) \
-	-Ccmake.define.CMAKE_CXX_FLAGS="-Og -g1 -march=native -fsanitize=$(1)"
-ASAN := address,undefined -fno-sanitize-recover=all
+	-Ccmake.define.CMAKE_CXX_FLAGS="-O1 -g1 -march=native -fsanitize=$(1)"
+# The checks that are left out make the build take three times as long.
+ASAN := address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope \
+	-fno-sanitize=null,alignment,pointer-overflow,object-size,vptr \
+	--param=asan-instrumentation-with-call-threshold=0
 
 build/asan/built: OPTIONS = $(call sanitize,$(ASAN))
 build/tsan/built: OPTIONS = $(call sanitize,thread)

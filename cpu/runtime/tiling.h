@@ -49,8 +49,9 @@ class Sizes {
   // that it broadcasts.
   Sizes strides() const {
     Sizes strides(rank_);
-    for (int64_t axis = rank_ - 1, stride = 1; axis >= 0; stride *= values_[axis--]) {
+    for (int64_t axis = rank_ - 1, stride = 1; axis >= 0; --axis) {
       strides[axis] = values_[axis] == 1 ? 0 : stride;
+      stride = checked_product(stride, values_[axis]);
     }
     return strides;
   }
