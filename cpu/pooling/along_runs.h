@@ -79,6 +79,21 @@ class AlongRuns {
       const T* run = first + (at - outputs.begin) * pace;
       const int count = std::min<int64_t>(N, outputs.end - at);
       Fold folds[N];
+      if (count == N && pace == taps && (taps == 4 || taps == 8) && taps < N) {
+        // Several windows share each vector, so the tree starts part of the way up.
+        auto of_vectors = [&]<int kVectors>(Count<kVectors>) JAX_OPS_INLINE {
+          unroll<kVectors>([&](auto v) JAX_OPS_INLINE {
+            prefetch(run + v * N, ahead);
+            folds[v] = Fold::start(), folds[v].value = load_wide<W>(run + v * N);
+          });
+          return across_lanes<kVectors>(folds);
+        };
+        job.store(
+            at,
+            taps == 4 ? of_vectors(Count<std::min(4, N)>{}) : of_vectors(Count<std::min(8, N)>{}),
+            divisor);
+        continue;
+      }
       if (count == N && job.x_end - run >= (N - 1) * pace + whole + N) {
         auto load_last = [](const T* from) JAX_OPS_INLINE { return load_wide<W>(from); };
 #pragma GCC unroll 2
@@ -113,19 +128,21 @@ class AlongRuns {
   }
 
   // The gradient of means whose runs lie end to end. A store may overrun into the next run.
-  static void spread(const Job<Fold, T>& job, Range outputs, int64_t pace) {
+  [[gnu::noinline]] static void spread(const Job<Fold, T>& job, Range outputs, int64_t pace) {
     const W weight =
         *job.weights_from(kDepth, 0) * *job.weights_from(kHeight, 0) * *job.weights_from(kWidth, 0);
     const T* from = job.x + outputs.begin / pace;
     T* y = job.y;
-    for (int64_t at = outputs.begin, end = (at / pace + 1) * pace; at < outputs.end; end += pace) {
-      const Vec<W> share = splat<Vec<W>>(load_wide<W, 1>(from++)[0] * weight);
-      if (end + N <= outputs.end) {
-        for (; at < end; at += N) store_wide<W>(y + at, share);
+    for (int64_t start = outputs.begin / pace * pace; start < outputs.end; start += pace) {
+      const Vec<W> share = splat<Vec<W>>(load_wide_before<W>(job.x_end, from++)[0] * weight);
+      const Range run = Range{start, start + pace}.within(outputs);
+      if (run.end + N <= outputs.end) {
+        for (int64_t at = run.begin; at < run.end; at += N) store_wide<W>(y + at, share);
       } else {
-        for (; at < std::min(end, outputs.end); ++at) store_wide<W, 1>(y + at, Vec<W, 1>{share[0]});
+        T rounded[N];
+        store_wide<W>(rounded, share);
+        std::fill(y + run.begin, y + run.end, rounded[0]);
       }
-      at = end;
     }
   }
 };

@@ -33,7 +33,10 @@ void pool_tile(const Job<Fold, T>& job, const Box& box) {
   }
   bool short_rows =
       width.outputs * channels < 2 * N || std::max(width.inputs, width.outputs) * channels < 4 * N;
-  if (short_rows) {
+  // Going down the columns of tall windows leaves little to do along the rows, however short.
+  bool has_tall_windows = !Fold::kWeighs && rows_suit && width.inputs * channels >= 2 * N &&
+                          job.depth.most_taps() * job.height.most_taps() >= 4;
+  if (short_rows && !has_tall_windows) {
     if (AlongExamples<Fold, T> examples(job, box); examples.suits()) return examples.run();
   }
   if constexpr (!Fold::kWeighs) {
@@ -41,6 +44,15 @@ void pool_tile(const Job<Fold, T>& job, const Box& box) {
     if (run >= N && !fills_lanes) return pool_along_taps(job, box);
   }
   rows_suit ? AlongRows<Fold, T>::run(job, box) : AlongChannels<Fold, T>::run(job, box);
+}
+
+// With far less code for each dtype, since the examples' loops are shared by all that widen alike.
+template <class Fold, class T>
+void pool_tile_compactly(const Job<Fold, T>& job, const Box& box) {
+  if (job.channels < kLanes<typename Fold::Value> && box.extent[kChannel] == job.channels) {
+    if (AlongExamples<Fold, T> examples(job, box); examples.suits()) return examples.run();
+  }
+  AlongChannels<Fold, T>::run_with_one(job, box);
 }
 
 // Checks the operand and the first result against the plan, which tiles the outputs of `pooling`.
