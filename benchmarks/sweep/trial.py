@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from ..agreement import DisagreementError, as_numpy, check
-from ..case import Contest
-from ..contenders import ON_XLA, OUR_XLA, OURS, Contender, contenders
+from ..case import OUR_XLA, OURS, Contest
+from ..contenders import ON_XLA, Contender, contenders
 from ..contests.derived import with_vjp
 from ..measure import PEER_TOLERANCE, fastest_seconds
 from .draw import Call, Draw
