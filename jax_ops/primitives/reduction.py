@@ -104,7 +104,7 @@ class L2Loss(_SumOfSquares):
         cotangent = cotangents[0].astype(wide)
 
         def gradient(x: Array, axes: tuple[int, ...]) -> Array:
-            if is_slow_to_scale(x) and wide == np.float32:
+            if is_slow_to_scale(x) and wide == np.float32 and self.dispatch.implementation != "xla":
                 one = jnp.ones_like(cotangent)
                 return NormGrad(self.dispatch, axes).bind(cotangent, one, one, x)[0]
             return multiplied(jnp.conj(x), over(axes, cotangent))
