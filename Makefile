@@ -101,7 +101,7 @@ test-gpu-%: .venv/jax-%/has-quick .venv/jax-%/has-cuda-plugin
 	$(COMPILE_FOR_GPU) -m sample --card b200 $(ARGS)
 
 test-gpu-command: $(VENV)/has-test
-	$(RUN) -m pytest -m slow tests/showcase/test_gpu_command.py $(ARGS)
+	$(RUN) -m pytest -m slow tests/showcase/test_gpu_command.py tests/showcase/test_self_check.py $(ARGS)
 
 # libtpu stays in an environment of its own, and starts only through tests/tpu/offline.
 test-tpu: .venv/tpu/created

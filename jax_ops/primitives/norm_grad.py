@@ -22,6 +22,7 @@ _LARGE_BYTES = 32 << 20
 _SHARED_BYTES = 256 << 10
 """From about here XLA shares a loop among CPU cores. If they get unequal parts it takes one element
 at a time, which is five to twenty times slower where it converts them or has several norms."""
+_EVEN_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,8 @@ class NormGrad(_NormDerivative):
 
     def problem(self, types: Types) -> ElementwiseProblem | None:
         _, total, _, x = types
-        large = _has_bytes(
-            x, _LARGE_BYTES if total.size == 1 else _SHARED_BYTES
-        ) or is_slow_to_scale(x)
+        uneven = total.size != 1 and _has_bytes(x, _SHARED_BYTES) and x.shape[0] % _EVEN_PARTS
+        large = uneven or _has_bytes(x, _LARGE_BYTES) or is_slow_to_scale(x)
         if not (large or self.dispatch.implementation):
             return None
         norms = tuple(1 if axis in self.axes else x.shape[axis] for axis in range(-x.ndim, 0))

@@ -114,7 +114,7 @@ def test_a_mesh_of_cards_runs_the_kernels_on_each(compiler, axis_type):
     device = AbstractDevice("NVIDIA L40S", None, "gpu")
     mesh = AbstractMesh((4,), ("x",), (axis_type,), abstract_device=device)
     rows = NamedSharding(mesh, jax.P("x"))
-    types = [jax.ShapeDtypeStruct((64, 1), t, sharding=rows) for t in (np.float32, np.int32)]
+    types = [jax.ShapeDtypeStruct((64, n), t, sharding=rows) for n, t in [(2, "f4"), (1, "i4")]]
     with use_abstract_mesh(mesh):
         mapped = jax.shard_map(step, in_specs=jax.P("x"), out_specs=jax.P("x"))
         text = jax.jit(mapped).trace(*types).lower(lowering_platforms=("cuda",)).as_text()

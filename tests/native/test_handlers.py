@@ -43,12 +43,12 @@ _CALLS = {
     ),
     "normalize": (
         [np.array([[0, -4], [0, 0]], _F32)],
-        {"shape": (2, 2), "last_reduced": 1, "eps": 0},
+        {"shape": (2, 2), "last_reduced": 1, "groups": 1, "eps": 0},
         np.array([[0, -1], [0, 0]], _F32),
     ),
     "normalize_grad": (
         [np.array([[8, 5], [1, 1]], _F32), np.array([[0, -4], [0, 0]], _F32)],
-        {"shape": (2, 2), "last_reduced": 1, "eps": 0},
+        {"shape": (2, 2), "last_reduced": 1, "groups": 1, "eps": 0},
         np.array([[2, 0], [0, 0]], _F32),
     ),
     "pool": (

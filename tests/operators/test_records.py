@@ -8,7 +8,7 @@ import jax_ops
 from tests.records import BY_FAMILY, DISTINCT
 from tests.records.marks import for_all_records, for_records
 from tests.records.record import ALL_FLOATS
-from tests.support import INTEGERS, assert_close, assert_same, jit_quickly, only, reference
+from tests.support import INTEGERS, assert_close, assert_same, jit_quickly, reference
 
 from .cases.base import is_float
 
@@ -18,7 +18,9 @@ def test_every_public_operator_has_one_record():
     assert sorted([*names, "accelerate", "explain"]) == sorted(jax_ops.__all__)
 
 
-@only("xla", "native")
+@pytest.mark.parametrize(
+    "backend", ["native", pytest.param("xla", marks=pytest.mark.slow)], indirect=True
+)
 @for_all_records(DISTINCT)
 def test_the_sample_in_every_dtype(backend, record, x64):
     samples = [record.operands_in(d) for d in record.dtypes if record.is_served(backend, d)]

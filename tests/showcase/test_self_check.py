@@ -22,6 +22,7 @@ from tests.support import require_native
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_command_passes_here():
     require_native()
     output = subprocess.check_output([sys.executable, "-m", "jax_ops"], cwd=ROOT, text=True)

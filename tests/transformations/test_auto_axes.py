@@ -30,7 +30,7 @@ def _needs_kernels():
 
 
 def assert_runs_on_shards(lowered, shard):
-    """Nothing larger than the result is gathered."""
+    """`shard` counts elements. Nothing larger than the result is gathered."""
     assert kernels_in(lowered) == {"native"}
     assert f"operand_layout_constraints={{f32[{shard}]" in lowered.compile().as_text()
     assert all(size <= len(X) for name, size in collectives(lowered) if name == "all-gather")
@@ -40,7 +40,7 @@ def assert_runs_on_shards(lowered, shard):
 def test_a_program_whose_types_name_no_mesh():
     sharded = jax.jit(norm, in_shardings=NamedSharding(mesh_of(AUTO), P("y", "x")))
     assert_close(sharded(X), reference.euclidean_norm(X, 1))
-    assert_runs_on_shards(sharded.lower(X), "4,6")
+    assert_runs_on_shards(sharded.lower(X), 4 * 6)
     assert "each shard" in str(explain(sharded, X))
 
 
@@ -48,7 +48,7 @@ def test_a_reshape_that_splits_a_mesh_axis_in_two():
     mesh = mesh_of(AUTO, shape=(4, 1))
     result, lowered = run(mesh, lambda x: norm(x.reshape(2, 48)), [X.ravel()], [P("x")])
     assert_close(result, reference.euclidean_norm(X.reshape(2, 48), 1))
-    assert_runs_on_shards(lowered, "1,24")
+    assert_runs_on_shards(lowered, 24)
 
 
 @pytest.mark.parametrize("lengths", [(2, 3, 4), (3, 4, 2), (6, 1, 5)], ids=str)
@@ -68,7 +68,7 @@ def test_uneven_shards_of_a_kept_axis_stay_split():
 
     result, lowered = run(mesh_of(AUTO), function, [X], [P()])
     assert_close(result, reference.euclidean_norm(X[:7], 1))
-    assert "operand_layout_constraints={f32[2,12]" in lowered.compile().as_text()
+    assert "operand_layout_constraints={f32[24]" in lowered.compile().as_text()
 
 
 def test_x64_reaches_the_thread_that_compiles():

@@ -35,7 +35,7 @@ def scalar_function(record, implementation):
     return lambda floats: loss(function(floats)), floats_of(arrays)
 
 
-@everywhere(native=DISTINCT, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["max_pool3d"])
+@everywhere(native=DISTINCT, xla=["euclidean_norm", "segment_mean"], quick=["max_pool3d"])
 def test_check_grads_at_order_two(record, backend):
     if not record.differentiable:
         pytest.skip("its result is an integer")

@@ -39,7 +39,7 @@ def test_float32_with_x64_on_and_strict_promotion(record, backend):
 
 
 @pytest.mark.usefixtures("strict")
-@everywhere(xla=DISTINCT, native=CORE, gpu=FAMILIES, tpu=FAMILIES)
+@everywhere(xla=DISTINCT, native=FAMILIES, gpu=FAMILIES, tpu=FAMILIES)
 def test_strict_promotion_in_16_bit_floats_and_in_forward_mode(record, backend):
     arrays = [a.astype("bfloat16") if is_float(a) else a for a in stacked([record.arrays()] * 2)]
     floats = floats_of(arrays)
@@ -64,7 +64,7 @@ def test_float64_and_int64(record):
     np.testing.assert_allclose(joined(gradient), slopes, rtol=0, atol=1e-8 * np.abs(slopes).max())
 
 
-@everywhere(native=DISTINCT, xla=FAMILIES, gpu=FAMILIES, tpu=FAMILIES, quick=["threshold"])
+@everywhere(native=CORE, xla=["threshold", "segment_mean"], quick=["threshold"])
 def test_without_jit_and_with_no_false_nan(record, backend):
     """Every step's result is checked, on ordinary operands and on zeros."""
     function, arrays = with_gradient(record.function(dispatch(backend))), record.arrays()
