@@ -187,7 +187,7 @@ def test_unsound_tilings_are_refused(backend, kernel):
         ("norm_grad", {"shape": (1, 4), "tile": (1, 4), "norm_shape": (1, 2)}),
         ("avg_pool", {"divisors": (0, 0)}),
         ("avg_pool_grad", {"width": (3, 0)}),
-        ("normalize", {"tile": (2, 1)}),
+        ("normalize", {"groups": 2}),
         ("normalize_grad", {"eps": -1}),
         ("unpool", {"writers": 4}),
         ("unpool", {"values_batch": 2}),

@@ -226,7 +226,6 @@ def test_pytorch_counts_overlapping_windows_twice(backend):
 
 
 @only("xla", "native")
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_message_passing_agrees_with_pytorch_geometric(backend):
     utils, on = require("torch_geometric").utils, {"implementation": backend.dispatch}
     senders, receivers = np.random.default_rng(0).integers(0, [[30], [28]], (2, 200))
