@@ -106,10 +106,7 @@ def _equation_of(replacement: Replacement, old: JaxprEqn) -> JaxprEqn:
     if program.out_avals != [wanted]:
         raise Left(f"ours would have the type {program.out_avals[0]}, not {wanted}")
     (call,) = program.eqns
-    params = call.params | {"inline": True}
-    return call.replace(
-        invars=list(operands), outvars=old.outvars, params=params, source_info=old.source_info
-    )
+    return call.replace(invars=list(operands), outvars=old.outvars, source_info=old.source_info)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
