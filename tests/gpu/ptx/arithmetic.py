@@ -72,6 +72,10 @@ def _compute(name, modifiers, dtype, values, sources):
             return (a * b + c).astype(np.float64).astype(dtype)
         case "div", "full" | "rn":
             return a / b
+        case "rcp", "rn":
+            return 1 / a
+        case "rcp", "approx":  # A unit low, as it may be.
+            return np.where(np.isfinite(1 / a), np.nextafter(1 / a, dtype.type(0)), 1 / a)
         case "sqrt", "rn":
             return np.sqrt(a)
         case "sqrt", "approx":  # As low as it may be, so that an exact root is not relied on.
