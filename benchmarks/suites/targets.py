@@ -84,7 +84,8 @@ _COMPOSITE = [
         Target({JAX: 1}, compiles_as_fast=True),
     ),
 ]
-COMPOSITE = {case.name for case in _COMPOSITE}
+_NORMALIZE = [*normalize_cases((32768, 768), times(2)), *normalize_cases((2**22, 3), times(4))]
+COMPOSITE = {case.name for case in (*_COMPOSITE, *_NORMALIZE)}
 """The cases of functions that are built on the core operators."""
 LEVEL_MEAN = 2.8
 """What the geometric mean of the others is to be on a level field."""
@@ -103,8 +104,7 @@ CPU_TARGETS = Section(
         norm_case((8192, 4096), 0, BF16, times(2)),
         norm_case((128, 256, 32, 32), (0, 2, 3), "float32", times(0.95)),
         norm_case((2**23, 3), 1, "float32", times(4)),
-        *normalize_cases((32768, 768), times(2)),
-        *normalize_cases((2**22, 3), times(4)),
+        *_NORMALIZE,
         *_pooling(
             {"NCDHW": (times(4), times(3), times(4)), "NDHWC": (times(1.2), times(3), times(2))}
         ),
