@@ -11,7 +11,8 @@ from jax import Array, lax
 TARGET_SIDE = ("target", "target_key")
 SOURCE_SIDE = ("source", "source_key")
 PER_HEAD = ("weights", "target_scale", "source_scale")
-EDGE_SIDE = ("receivers", "senders", *PER_HEAD)
+_ENDS = ("receivers", "senders")
+EDGE_SIDE = (*_ENDS, *PER_HEAD)
 
 
 class Edges(NamedTuple):
@@ -64,16 +65,15 @@ class Edges(NamedTuple):
             parts = shape[:first_head], shape[first_head:first_feature], shape[first_feature:]
             return [*map(prod, parts[: 2 if name in EDGE_SIDE else 3])]
 
-        flat = self._replace(
+        flat = {
+            name: x.reshape(flatten(name, x.shape))
+            for name, x in self.present().items()
+            if name not in _ENDS
+        }
+        return self._replace(
+            **flat,
             receivers=_flat_rows(self.receivers, self.target.shape[:first_head]),
             senders=_flat_rows(self.senders, self.any_source.shape[:first_head]),
-        )
-        return flat._replace(
-            **{
-                name: x.reshape(flatten(name, x.shape))
-                for name, x in flat.present().items()
-                if name not in ("receivers", "senders")
-            }
         )
 
     def with_strays_last(self) -> "Edges":

@@ -23,7 +23,7 @@ def test_every_public_operator_has_one_record():
 )
 @for_all_records(DISTINCT)
 def test_the_sample_in_every_dtype(backend, record, x64):
-    samples = [record.operands_in(d) for d in record.dtypes if record.is_served(backend, d)]
+    samples = [record.operands_in(d) for d in record.dtypes if backend.serves(d)]
     function, _ = record.of_operands(implementation=backend.dispatch)
     results = jit_quickly(lambda samples: list(map(function, samples)), backend.dispatch)(samples)
     for operands, result in zip(samples, results, strict=True):

@@ -34,7 +34,7 @@ class Drawer:
     """Draws the parts of a case. Hypothesis starts from, and shrinks towards, the first option."""
 
     def __init__(self, draw, record, backend, elements, x64):
-        self._draw, self._record, self._x64 = draw, record, x64
+        self._draw, self._x64 = draw, x64
         self.dtypes, self.backend, self.elements = record.dtypes, backend, elements
 
     def choice(self, options):
@@ -57,7 +57,7 @@ class Drawer:
 
     def dtype(self, names=None):
         """One of the record's by default. The 64-bit ones need x64, and are then favoured."""
-        names = [n for n in names or self.dtypes if self._record.is_served(self.backend, n)]
+        names = [n for n in names or self.dtypes if self.backend.serves(n)]
         wide = [name for name in names if np.dtype(name).itemsize == 8]
         return self.choice(wide * 3 * self._x64 + [name for name in names if name not in wide])
 

@@ -42,8 +42,6 @@ class Record:
     tier: Tier = Tier.VARIANT
     dtypes: tuple
     """Every dtype that the operator takes for its values. It must refuse the others."""
-    not_native: tuple = ()
-    """Those of them that the native kernels leave to XLA."""
     rare_dtypes: tuple = ()
     """Those of `RARE_DTYPES` that it takes too, which have tests of their own."""
 
@@ -81,9 +79,6 @@ class Record:
     """Given a `Drawer`, returns a case from `tests.operators.cases` for the property tests."""
     examples: int
     """How many cases to draw on the native back end. It is also their weight in the family."""
-
-    def is_served(self, backend, dtype):
-        return dtype not in self.not_native if backend.name == "native" else backend.serves(dtype)
 
     def operands(self, seed=0):
         return self.sample(Sampler(seed))

@@ -34,7 +34,7 @@ def plan_edges(problem: EdgeProblem, profile: Profile, forced: str | None) -> Sc
     cores = profile.cores_for(_traffic(problem, profile))
     if problem.gathers:
         return _plan_as_given(problem, profile, "gather", cores, profile.tiles_for(cores))
-    is_small = problem.rows * problem.width * 8 <= _COPY_PER_SCRATCH * profile.scratch_bytes
+    is_small = caches_a_copy(profile, problem.rows * problem.width * 8)
     # Narrow messages cost less to add to a copy of the result than to sort.
     pays = (
         is_small and problem.width <= _MOST_COPIED_WIDTH and cores * problem.rows <= problem.count
@@ -42,6 +42,11 @@ def plan_edges(problem: EdgeProblem, profile: Profile, forced: str | None) -> Sc
     if forced == "elements" or (pays and forced != "sorted"):
         return _plan_as_given(problem, profile, "elements", cores, cores)
     return plan_sorted(problem, profile)
+
+
+def caches_a_copy(profile: Profile, copy_bytes: int) -> bool:
+    """Whether a core's own copy of a result stays near it."""
+    return copy_bytes <= _COPY_PER_SCRATCH * profile.scratch_bytes
 
 
 def _traffic(problem: ScatterProblem, profile: Profile) -> int:

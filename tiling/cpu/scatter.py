@@ -12,7 +12,7 @@ from ..common.scatter import (
 )
 from ..problems.scatter import ENTRY_BYTES, ScatterPlan, ScatterProblem
 from ..profile import Profile, ceil_div, power_of_two_up_to, round_up
-from .edges import plan_sorted
+from .edges import caches_a_copy, plan_sorted
 
 _SORTED_WIDTH = 32
 _CACHED_SORTED_WIDTH = 64
@@ -21,7 +21,6 @@ _TRAFFIC_PER_COPIED_BYTE = 6
 _MOST_CHUNK = 1 << 16
 _MOST_READERS = 4
 _TILES_PER_OWNER = 32
-_COPY_PER_SCRATCH = 4
 _RUN_PER_SCRATCH = 2
 """The scratch is half of a core's cache, so a run of rows fills that."""
 _MOST_CACHES_BINNED = 2
@@ -44,7 +43,7 @@ def _sorts(problem: ScatterProblem, profile: Profile, forced: str | None) -> boo
         return False
     if forced in (*SCATTERING, "sorted"):
         return forced == "sorted"
-    is_cached = problem.rows * problem.width * 8 <= _COPY_PER_SCRATCH * profile.scratch_bytes
+    is_cached = caches_a_copy(profile, problem.rows * problem.width * 8)
     is_sparse = problem.count * _SPARSE < problem.rows and problem.itemsize < 8
     return is_sparse or problem.width >= (_CACHED_SORTED_WIDTH if is_cached else _SORTED_WIDTH)
 
@@ -63,7 +62,7 @@ def _choose(problem: ScatterProblem, profile: Profile, cores: int) -> str:
     if cores > 1 and problem.row_bytes >= WIDE_ROW_BYTES * cores:
         return "columns"
     copies_pay = (cores - 1) * problem.ref_bytes * _TRAFFIC_PER_COPIED_BYTE <= problem.traffic
-    cached = problem.ref_bytes <= _COPY_PER_SCRATCH * profile.scratch_bytes
+    cached = caches_a_copy(profile, problem.ref_bytes)
     return by_updates(problem) if cores == 1 or (copies_pay and cached) else "rows"
 
 
