@@ -21,7 +21,7 @@ _PERIOD = 100_003
 class Call:
     """An operator, and how to make its operands. It is differentiated in those that are floats.
 
-    Where a sum `cancels`, errors are judged beside the largest result, and not each one's own.
+    Where a sum `cancels`, errors are judged beside the largest finite result, not each one's own.
     """
 
     def __init__(

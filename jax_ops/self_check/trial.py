@@ -76,7 +76,7 @@ def _difference(result: np.ndarray, expected: np.ndarray, cancels: bool) -> str 
     if _is_float(result):
         tolerance = max(_SUM_TOLERANCE, 2 * float(jnp.finfo(result.dtype).eps))
         ours, theirs = (x.ravel()[wrong].astype(np.float32) for x in (result, expected))
-        floor = _SUM_TOLERANCE * float(abs(expected).max()) if cancels else 0
+        floor = _SUM_TOLERANCE * _largest_finite(expected) if cancels else 0
         wrong = wrong[~np.isclose(ours, theirs, rtol=tolerance, atol=floor, equal_nan=True)]
     if not wrong.size:
         return None
@@ -85,6 +85,10 @@ def _difference(result: np.ndarray, expected: np.ndarray, cancels: bool) -> str 
         f"differs in {wrong.size:,} of {result.size:,} elements;"
         f" at {at} it is {result[at]}, and XLA's is {expected[at]}"
     )
+
+
+def _largest_finite(values: np.ndarray) -> float:
+    return float(abs(values[np.isfinite(values)]).max(initial=0))
 
 
 def _seconds(function: Callable[..., Any], operands: Sequence[Array]) -> float:

@@ -85,6 +85,15 @@ def test_a_fault_is_shown_and_the_rest_still_runs(operator, operand, message, mo
     assert re.search(message, output) and re.search("next +(pass|on XLA)", output)
 
 
+def test_an_infinite_result_excuses_no_error_in_the_others(monkeypatch, capsys):
+    def with_an_empty_segment(x, implementation):
+        return x.at[0].set(-jnp.inf).at[5].add(implementation != "xla")
+
+    call = Call("bad", with_an_empty_segment, normal((99,)), cancels=True)
+    assert run_command(monkeypatch, call) == 1
+    assert "the value differs in 1 of 99 elements" in capsys.readouterr().out
+
+
 def test_a_fallback_is_not_called_a_pass(monkeypatch, capsys):
     monkeypatch.setattr("jax_ops.explanation.profile_for", lambda platform: "no kernels here")
     assert run_command(monkeypatch) == 0
