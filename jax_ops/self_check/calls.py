@@ -95,6 +95,14 @@ def calls(n: int) -> list[Call]:
         Call("segment_max, few segments", jax_ops.segment_max, *segments, num_segments=11),
         Call("segment_argmax", jax_ops.segment_argmax, *segments, num_segments=11),
         Call(
+            "segment_argmin of elements",
+            jax_ops.segment_argmin,
+            ties((30_011 * n,)),
+            indices((30_011 * n,), 9001 * n),
+            num_segments=9001 * n,
+        ),
+        Call("segment_mean", jax_ops.segment_mean, rows[2], edges[0], num_segments=97 * n),
+        Call(
             "segment_softmax",
             jax_ops.segment_softmax,
             normal((3751 * n, 8)),
