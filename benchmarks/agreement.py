@@ -42,7 +42,7 @@ def check(
             bits = f"u{got.itemsize}"
             if np.array_equal(got.view(bits), wanted.view(bits)):  # Quick, and the usual case.
                 continue
-            share = _tolerance(wanted.dtype) if tolerance is None else tolerance
+            share = rounding_tolerance(wanted.dtype) if tolerance is None else tolerance
             got, wanted = got.astype(np.float32, copy=False), wanted.astype(np.float32, copy=False)
             allowed = share * np.abs(wanted).max(where=np.isfinite(wanted), initial=0)
             if magnitude is not None and number == len(result) - 1:
@@ -59,7 +59,7 @@ def check(
             )
 
 
-def _tolerance(dtype: np.dtype) -> float:
+def rounding_tolerance(dtype: np.dtype) -> float:
     return max(_FLOAT32_TOLERANCE, _HALF_ULPS * float(jnp.finfo(dtype).eps))
 
 

@@ -13,6 +13,7 @@ from examples.training import Layer, Model, initial_state, using
 
 from ..case import Contest, Function
 from ..data import on_device
+from ..networks import cross_entropy
 from ..optional import geometric, torch
 from .graphs import RandomGraph
 
@@ -62,8 +63,7 @@ def _step(
     def on_jax(ops: Any, x: Array, ends: Array, labels: Array, *parameters: Array) -> Any:
         def loss(parameters: Sequence[Array]) -> Array:
             layers = [*map(Layer, parameters[::2], parameters[1::2])]
-            logs = jax.nn.log_softmax(model(ops, layers, graph_networks.Graph(x, *ends)))
-            return -(jax.nn.one_hot(labels, _CLASSES) * logs).sum(-1).mean()
+            return cross_entropy(model(ops, layers, graph_networks.Graph(x, *ends)), labels)
 
         return _descend(parameters, *jax.value_and_grad(loss)(parameters))
 

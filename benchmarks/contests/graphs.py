@@ -1,4 +1,4 @@
-"""Message passing. PyTorch's forms include those of PyTorch Geometric, if it is installed."""
+"""Message passing on a graph's edge index, beside PyTorch Geometric too if it is installed."""
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -13,6 +13,7 @@ from examples import plain_jax
 from ..case import Contest, Function
 from ..data import normal, on_device
 from ..optional import geometric, torch
+from .messages import messages_of
 
 _HUB_SHARE = 0.05
 _LONG_SUMS = 2e-4
@@ -55,15 +56,12 @@ def propagate(graph: RandomGraph, reduction: str = "sum", weighted: bool = False
         function = getattr(ops, f"segment_{reduction}")
         return function(x, ends[1], len(x), sources=ends[0], weights=weights, **fill, **options)
 
-    def messages(x: Any, ends: Any, weights: Any) -> Any:
-        rows = x.index_select(0, ends[0])
-        return rows if weights is None else rows * weights[:, None]
-
     def index_add(x: Any, ends: Any, weights: Any = None) -> Any:
-        return torch.zeros_like(x).index_add_(0, ends[1], messages(x, ends, weights))
+        return torch.zeros_like(x).index_add_(0, ends[1], messages_of(x, ends[0], weights))
 
     def on_geometric(x: Any, ends: Any, weights: Any = None) -> Any:
-        return geometric().utils.scatter(messages(x, ends, weights), ends[1], 0, len(x), reduction)
+        messages = messages_of(x, ends[0], weights)
+        return geometric().utils.scatter(messages, ends[1], 0, len(x), reduction)
 
     forms: list[Function] = [index_add] if reduction == "sum" else []
     weights = [normal((graph.edges,), graph.dtype, seed=1)] if weighted else []

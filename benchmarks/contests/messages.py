@@ -1,4 +1,4 @@
-"""A step of message passing. Each update is an edge, and the peers build every edge's message."""
+"""Turns a contest of segments into one of message passing, whose peers build every message."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +16,12 @@ WEIGHTS = 3
 """Which operand they are. The others are the nodes' features, the receivers and the senders."""
 
 
+def messages_of(nodes: Any, senders: Any, weights: Any = None) -> Any:
+    """A row for each edge, in JAX or in PyTorch."""
+    rows = nodes[senders] if isinstance(nodes, Array) else nodes.index_select(0, senders)
+    return rows if weights is None else rows * weights.reshape(-1, *(1,) * (rows.ndim - 1))
+
+
 def passing(reduce: Callable[[Updates], Contest], edges: Updates, weighted: bool) -> Contest:
     """`reduce` makes the contest of the reduction alone, of which only the forms are taken."""
     reduction = reduce(replace(edges, count=1))
@@ -25,18 +31,13 @@ def passing(reduce: Callable[[Updates], Contest], edges: Updates, weighted: bool
     def ours(nodes: Array, ids: Array, sources: Array, weights: Any = None, **options: Any) -> Any:
         return reduction.ours(nodes, ids, sources=sources, weights=weights, **options)
 
-    def peer(gather: Function, form: Function, nodes: Any, ids: Any, *edge: Any) -> Any:
-        messages = gather(nodes, edge[0])
-        if weighted:
-            messages = messages * edge[1].reshape(-1, *(1,) * len(edges.row))
-        return form(messages, ids)
+    def peer(form: Function, nodes: Any, ids: Any, *edge: Any) -> Any:
+        return form(messages_of(nodes, *edge), ids)
 
-    in_jax = partial(peer, lambda nodes, at: nodes[at], reduction.jax[-1])
-    in_torch = partial(peer, lambda nodes, at: nodes.index_select(0, at))
     return Contest(
         operands=(edges.ref(), edges.indices(), senders, *weights),
         ours=ours,
-        jax=widened_first(in_jax, edges.dtype),
-        torch=[partial(in_torch, form) for form in reduction.torch],
+        jax=widened_first(partial(peer, reduction.jax[-1]), edges.dtype),
+        torch=[partial(peer, form) for form in reduction.torch],
         indices=(1, 2),
     )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 import jax_ops
+from examples import plain_jax
 
 from ..case import Contest, Function
 from ..optional import geometric
@@ -78,10 +79,7 @@ def mean(updates: Updates) -> Contest:
 
 
 def softmax(updates: Updates) -> Contest:
-    def in_jax(logits: Array, ids: Array) -> Array:
-        most = jax.ops.segment_max(jax.lax.stop_gradient(logits), ids, updates.rows)
-        powers = jnp.exp(logits - most[ids])
-        return powers / jax.ops.segment_sum(powers, ids, updates.rows)[ids]
+    in_jax = partial(plain_jax.segment_softmax, num_segments=updates.rows)
 
     def in_torch(logits: Any, ids: Any) -> Any:
         zeros = logits.new_zeros((updates.rows, *updates.row))

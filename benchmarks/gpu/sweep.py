@@ -12,7 +12,7 @@ import jax_ops
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import Profile
 
-from ..agreement import DisagreementError
+from ..agreement import DisagreementError, rounding_tolerance
 from ..case import Case, selected
 from ..contenders import contenders
 from ..tables import milliseconds
@@ -82,7 +82,7 @@ def _agree(result: Array, expected: Array) -> Array:
     """On the device, since fetching each variant's result would take longer than timing it."""
     if not jnp.issubdtype(expected.dtype, jnp.floating):
         return jnp.array_equal(result, expected)
-    tolerance = max(2e-5, 2 * float(jnp.finfo(expected.dtype).eps))
+    tolerance = rounding_tolerance(expected.dtype)
     return jnp.allclose(result, expected, rtol=tolerance, atol=tolerance * jnp.abs(expected).max())
 
 
