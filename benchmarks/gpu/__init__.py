@@ -1,1 +1,1 @@
-"""All that is worth doing with ten minutes on a GPU. Run `python -m benchmarks.gpu --help`."""
+"""Checks and times the GPU kernels on a card. Run `python -m benchmarks.gpu --help`."""

@@ -10,7 +10,7 @@ from ..contests.derived import with_vjp
 from ..data import Shape
 from .targets import LAYOUTS, pool_with_vjp
 
-_LEVEL = times(1)
+_PAR = times(1)
 
 
 def _both(name: str, build: Callable[[], Contest], value: Target, step: Target) -> Iterator[Case]:
@@ -29,12 +29,12 @@ def _pool(layout: str, shape: Shape, *window: int | Shape) -> AvgPool:
 def _targets() -> Iterator[Case]:
     for layout in LAYOUTS:
         for pool in (AvgPool(layout, 2, 2), AvgPool(layout, 3, 2, 1)):
-            value = _LEVEL if (layout, pool.size) == ("NDHWC", 2) else times(2.5)
+            value = _PAR if (layout, pool.size) == ("NDHWC", 2) else times(2.5)
             yield from _both(f"avg_pool3d {pool}", pool.means, value, times(3))
     images = _pool("NHWC", (32, 56, 56, 128), 3, 1, 1)
-    yield from _both(f"avg_pool2d {images.in_full()}", images.means, _LEVEL, times(2))
+    yield from _both(f"avg_pool2d {images.in_full()}", images.means, _PAR, times(2))
     maps = _pool("NCHW", (32, 128, 60, 60))
-    for kind, target in (("avg", times(2.5)), ("max", _LEVEL)):
+    for kind, target in (("avg", times(2.5)), ("max", _PAR)):
         name = f"adaptive_{kind}_pool2d (32, 128, 60, 60) to 7"
         yield from _both(name, partial(maps.adaptive, kind, (7, 7)), target, target)
 
@@ -53,13 +53,13 @@ def _extremes() -> Iterator[Case]:
         _pool("NCW", (1, 1, 2**22), 16, 16),
         _pool("NCW", (1, 1, 2**22), 2, 100),
     ):
-        yield from _both(f"max {pool.in_full()}", pool.forward, _LEVEL, _LEVEL)
-        yield from _both(f"avg {pool.in_full()}", pool.means, _LEVEL, _LEVEL)
+        yield from _both(f"max {pool.in_full()}", pool.forward, _PAR, _PAR)
+        yield from _both(f"avg {pool.in_full()}", pool.means, _PAR, _PAR)
     for pool in (
         _pool("NHWC", (1, 128, 128, 256), 3, 1, 0, 24),
         _pool("NWC", (1, 40_000, 64), 2, 1, 0, 10_000),
     ):
-        yield Case(f"max {pool.in_full()}, value and VJP", partial(pool_with_vjp, pool), _LEVEL)
+        yield Case(f"max {pool.in_full()}, value and VJP", partial(pool_with_vjp, pool), _PAR)
 
 
 AVERAGES = Section("averages", "Average and adaptive pooling", [*_targets()])

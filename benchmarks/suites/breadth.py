@@ -13,48 +13,48 @@ from ..contests.reduction import l2_loss, norm
 from ..contests.scatter import scatter, scatter_in_place
 from .targets import LAYOUTS, norm_case, normalize_cases, pool_with_vjp, scatter_case
 
-_LEVEL = times(0.9)
+_NEAR_PAR = times(0.9)
 _ODD = 2**23 + 9
 _VOLUME = (16, 48, 48)
 
 
 def _other_dtypes() -> Iterator[Case]:
-    yield Case("l2_loss float16 2^24", partial(l2_loss, (2**24,), "float16"), _LEVEL)
+    yield Case("l2_loss float16 2^24", partial(l2_loss, (2**24,), "float16"), _NEAR_PAR)
     for dtype in ("float16", "int8", "uint8", "int32"):
         yield Case(
-            f"threshold_grad {dtype} {_ODD:,}", partial(threshold_grad, (_ODD,), dtype), _LEVEL
+            f"threshold_grad {dtype} {_ODD:,}", partial(threshold_grad, (_ODD,), dtype), _NEAR_PAR
         )
-    yield Case(f"relu float32 {_ODD:,}", partial(relu, (_ODD,)), _LEVEL)
+    yield Case(f"relu float32 {_ODD:,}", partial(relu, (_ODD,)), _NEAR_PAR)
     for dtype in ("float16", "int32"):
-        yield norm_case((4099, 4001), 1, dtype, _LEVEL)
+        yield norm_case((4099, 4001), 1, dtype, _NEAR_PAR)
     for layout in LAYOUTS:
         pool = Pool(layout, 3, 2, 1, space=_VOLUME, dtype="float16")
-        yield Case(f"pool value and VJP, float16 {pool}", partial(pool_with_vjp, pool), _LEVEL)
+        yield Case(f"pool value and VJP, float16 {pool}", partial(pool_with_vjp, pool), _NEAR_PAR)
     for dtype in ("float16", "int8", "int32"):
-        yield scatter_case(200_000, 64, 40_000, dtype, _LEVEL)
+        yield scatter_case(200_000, 64, 40_000, dtype, _NEAR_PAR)
 
 
 def _short_and_odd_rows() -> Iterator[Case]:
     for width in (2, 7, 16):
-        yield norm_case((2**23 // width, width), 1, "float32", _LEVEL)
-    yield norm_case((500_000, 3, 3), 1, "float32", _LEVEL)
-    yield norm_case((500_000, 3, 3), (0, 2), "float32", _LEVEL)
+        yield norm_case((2**23 // width, width), 1, "float32", _NEAR_PAR)
+    yield norm_case((500_000, 3, 3), 1, "float32", _NEAR_PAR)
+    yield norm_case((500_000, 3, 3), (0, 2), "float32", _NEAR_PAR)
     grad: tuple[int, ...]
     shape: tuple[int, ...]
     for grad, shape in [((2**20, 2, 1), (2**20, 1, 2)), ((500_000, 1, 3), (500_000, 3, 3))]:
         name = f"threshold_grad float32 {grad} with {shape}"
-        yield Case(name, partial(threshold_grad, shape, grad_shape=grad), _LEVEL)
-    yield from normalize_cases((2**21 + 1, 2), _LEVEL)
-    yield from normalize_cases((100_003, 67), _LEVEL, dtype="bfloat16")
-    yield from normalize_cases((16, 255, 41, 41), _LEVEL, axis=1)
+        yield Case(name, partial(threshold_grad, shape, grad_shape=grad), _NEAR_PAR)
+    yield from normalize_cases((2**21 + 1, 2), _NEAR_PAR)
+    yield from normalize_cases((100_003, 67), _NEAR_PAR, dtype="bfloat16")
+    yield from normalize_cases((16, 255, 41, 41), _NEAR_PAR, axis=1)
     for width in (3, 24):
         shape = (2**23 // width, width)
-        yield norm_case(shape, 0, "float32", _LEVEL)
+        yield norm_case(shape, 0, "float32", _NEAR_PAR)
         for grad in ((width,), (shape[0], 1)):
             name = f"threshold_grad float32 {grad} over {shape}"
-            yield Case(name, partial(threshold_grad, shape, grad_shape=grad), _LEVEL)
+            yield Case(name, partial(threshold_grad, shape, grad_shape=grad), _NEAR_PAR)
     for width in (2, 3, 16, 24):
-        yield scatter_case(2**22 // width, width, 100_003, "float32", _LEVEL)
+        yield scatter_case(2**22 // width, width, 100_003, "float32", _NEAR_PAR)
 
 
 def _other_pools() -> Iterator[tuple[str, Pool]]:
@@ -71,8 +71,8 @@ def _other_pools() -> Iterator[tuple[str, Pool]]:
 
 def _other_windows() -> Iterator[Case]:
     for kind, pool in _other_pools():
-        yield Case(f"pool, {kind}, {pool}", pool.forward, _LEVEL)
-        yield Case(f"pool value and VJP, {kind}, {pool}", partial(pool_with_vjp, pool), _LEVEL)
+        yield Case(f"pool, {kind}, {pool}", pool.forward, _NEAR_PAR)
+        yield Case(f"pool value and VJP, {kind}, {pool}", partial(pool_with_vjp, pool), _NEAR_PAR)
 
 
 def _other_indices() -> Iterator[Case]:
@@ -83,12 +83,12 @@ def _other_indices() -> Iterator[Case]:
             "elements": (2**21, 1, 2**19),
         }.items():
             name = f"scatter float32 {sizes[0]:,} {what}, {label}"
-            yield Case(name, partial(scatter, *sizes, pattern=pattern), _LEVEL)
+            yield Case(name, partial(scatter, *sizes, pattern=pattern), _NEAR_PAR)
     name = "scatter float32 100 rows of 64 into 1,000,000, donated"
-    yield Case(name, partial(scatter_in_place, 100, 64, 1_000_000), _LEVEL)
+    yield Case(name, partial(scatter_in_place, 100, 64, 1_000_000), _NEAR_PAR)
 
 
-def _vjp_case(name: str, build: Callable[[], Contest], target: Target = _LEVEL) -> Case:
+def _vjp_case(name: str, build: Callable[[], Contest], target: Target = _NEAR_PAR) -> Case:
     return Case(f"{name}, value and VJP", lambda: with_vjp(build()), target)
 
 
@@ -122,7 +122,10 @@ GRADIENTS = Section(
             "threshold_grad float32 (4096,) over (4096, 4096)",
             partial(threshold_grad, (4096, 4096), grad_shape=(4096,)),
         ),
-        *(Case(f"unpool {layout} k2 s2", Pool(layout, 2, 2).unpool, _LEVEL) for layout in LAYOUTS),
+        *(
+            Case(f"unpool {layout} k2 s2", Pool(layout, 2, 2).unpool, _NEAR_PAR)
+            for layout in LAYOUTS
+        ),
         *(_vjp_case(f"unpool {layout} k2 s2", Pool(layout, 2, 2).unpool) for layout in LAYOUTS),
     ],
 )
