@@ -11,10 +11,8 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 from jax.lax import GatherScatterMode
 
-from .rule import Left, types_of
+from .rule import Left, require_enough_work, types_of
 
-_FEWEST_ELEMENTS = 4096
-_FEWEST_ENTRIES = 64
 _NOT_ROWS = "it doesn't index whole rows along the leading axes"
 
 
@@ -67,8 +65,7 @@ def _rows(equation: JaxprEqn, values: Any, window: Sequence[int]) -> Rows:
     operand, indices, *_ = types_of(equation.invars)
     numbers = equation.params["dimension_numbers"]
     window_axes, dropped, indexed, batching, of_indices = map(tuple, numbers)
-    if values.size < _FEWEST_ELEMENTS or prod(indices.shape[:-1]) < _FEWEST_ENTRIES:
-        raise Left("it is too small for a kernel to pay")
+    require_enough_work(values.size, prod(indices.shape[:-1]))
     if not indexed or indexed != tuple(range(indexed[0], indexed[0] + len(indexed))):
         raise Left(_NOT_ROWS)
     first, end = indexed[0], indexed[-1] + 1

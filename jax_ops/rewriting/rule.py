@@ -7,6 +7,8 @@ import jax
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal, Var
 
+_FEWEST_ELEMENTS, _FEWEST_INDICES = 4096, 64
+
 Atom = Var | Literal
 Producers = Mapping[Atom, JaxprEqn]
 """The equation that computes each variable of the program, where there is one."""
@@ -37,6 +39,11 @@ def producer(atom: Atom, producers: Producers, *names: str) -> JaxprEqn | None:
 
 def types_of(atoms: Sequence[Atom]) -> list[Any]:
     return [atom.aval for atom in atoms]
+
+
+def require_enough_work(elements: int, indices: int | None = None) -> None:
+    if elements < _FEWEST_ELEMENTS or (indices is not None and indices < _FEWEST_INDICES):
+        raise Left("it is too small for a kernel to pay")
 
 
 def require_static_shapes(equation: JaxprEqn) -> None:

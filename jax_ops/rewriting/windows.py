@@ -12,9 +12,8 @@ from jax.extend.core import JaxprEqn
 
 from ..ops.avg_pooling import avg_pool3d
 from ..ops.pooling import max_pool3d, max_pool3d_grad_with_argmax, max_pool3d_with_argmax
-from .rule import Left, Producers, Replacement, Rule, types_of
+from .rule import Left, Producers, Replacement, Rule, require_enough_work, types_of
 
-_FEWEST_ELEMENTS = 4096
 _UNPOOLED = (1, 1, (0, 0), 1)
 
 
@@ -58,8 +57,7 @@ def _pool_of(equation: JaxprEqn) -> _Pool:
         raise Left("the window spans more than three axes")
     if any(x.sharding.spec[first:end]):
         raise Left("a pooled axis is sharded")
-    if x.size < _FEWEST_ELEMENTS:
-        raise Left("it is too small for a kernel to pay")
+    require_enough_work(x.size)
     return _Pool(first, end, (*[_UNPOOLED] * (3 - end + first), *axes[first:end]))
 
 

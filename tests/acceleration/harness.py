@@ -10,7 +10,7 @@ from tests.support import whole_numbers
 from tests.transformations.harness import floats_of, of_floats
 
 NODES, EDGES, WIDTH = 40, 1024, 32
-"""The smallest graph whose steps are replaced."""
+"""A graph that is large enough for its steps to be replaced."""
 IMAGES = (2, 32, 32, 16)
 
 
