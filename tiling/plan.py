@@ -7,15 +7,8 @@ from .drawing import draw
 from .profile import Shape, ceil_div
 
 
-def even_part(items: int, takers: int, taker: int) -> range:
-    """One taker's run of the items. The first `items % takers` take one more than the others."""
-    each, extra = divmod(items, takers)
-    start = taker * each + min(taker, extra)
-    return range(start, start + each + (taker < extra))
-
-
 def taker_of(items: int, takers: int, item: int) -> int:
-    """The inverse of `even_part`."""
+    """Each takes a run of the items, and the first `items % takers` one more than the others."""
     each, extra = divmod(items, takers)
     return item // (each + 1) if item < extra * (each + 1) else (item - extra) // each
 
@@ -75,7 +68,7 @@ class Plan:
 
     @property
     def tasks(self) -> int:
-        """The number of independent pieces of work. `even_part` deals them out to the cores."""
+        """The number of independent pieces of work. Each core takes an even run of them."""
         return self.tiles
 
     def task_of(self, position: Shape) -> int:

@@ -46,7 +46,7 @@ def ravel(digits: Iterable[Index], sizes: Shape) -> Any:
 
 
 def even_part(items: int, takers: int, taker: Index) -> tuple[Index, Index]:
-    """The planner's `even_part`, traced: where one taker's run starts, and its length."""
+    """Where one taker's run starts, and its length. The first `items % takers` take one more."""
     each, extra = divmod(items, takers)
     if not extra:
         return taker * each, each

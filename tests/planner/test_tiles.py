@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_ops.tiling import PROFILES
-from jax_ops.tiling.plan import even_part, taker_of
+from jax_ops.tiling.plan import taker_of
 from jax_ops.tiling.problems.elementwise import ElementwiseProblem
 from jax_ops.tiling.problems.pooling import PoolProblem
 from jax_ops.tiling.problems.reduction import LeavesProblem, ReductionProblem
@@ -122,13 +122,9 @@ def test_plans_are_frozen_hashable_and_printable(family, data):
 
 @given(st.integers(1, 2**40), st.integers(1, 200))
 def test_the_first_cores_take_one_tile_more(tiles, cores):
-    runs = [even_part(tiles, cores, core) for core in range(cores)]
-    assert [len(run) for run in runs] == [
-        tiles // cores + (i < tiles % cores) for i in range(cores)
-    ]
-    assert [run.start for run in runs] == [0] + [run.stop for run in runs[:-1]]
-    for core, run in enumerate(runs[:tiles]):
-        assert taker_of(tiles, cores, run[0]) == taker_of(tiles, cores, run[-1]) == core
+    lengths = [tiles // cores + (core < tiles % cores) for core in range(min(cores, tiles))]
+    for core, (start, stop) in enumerate(itertools.pairwise([0, *itertools.accumulate(lengths)])):
+        assert taker_of(tiles, cores, start) == taker_of(tiles, cores, stop - 1) == core
 
 
 def test_the_planner_imports_no_other_package():
