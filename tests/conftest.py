@@ -9,7 +9,7 @@ from jax_ops.pallas.gpu.compilers import COMPILERS
 pytest.register_assert_rewrite("tests.support")
 
 from tests.gpu.nvidia import CARDS  # noqa: E402
-from tests.support import BACKENDS  # noqa: E402
+from tests.support import BACKENDS, x64_set_to  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -60,8 +60,5 @@ def backend(request):
 
 @pytest.fixture
 def x64():
-    # Not `jax.enable_x64`, which the threads that run the interpreters' callbacks wouldn't see.
-    before = jax.config.jax_enable_x64
-    jax.config.update("jax_enable_x64", True)
-    yield
-    jax.config.update("jax_enable_x64", before)
+    with x64_set_to(True):
+        yield

@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import pytest
 
 import jax_ops
-from tests.support import FLOATS, INTEGERS
+from tests.support import ALL_FLOATS, ALL_INTEGERS
 
-ALL_FLOATS = (*FLOATS, "float64")
-THRESHOLDED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64")
+THRESHOLDED = (*ALL_FLOATS, *ALL_INTEGERS)
 SCATTERED = (*THRESHOLDED, "bool")
 
 _VOLUME = (32, 64, 64)

@@ -24,8 +24,9 @@ from tests.operators.cases import (
     check,
     plans,
 )
+from tests.support import ALL_FLOATS
 
-from .cases import ALL_FLOATS, SCATTERED, THRESHOLDED
+from .cases import SCATTERED, THRESHOLDED
 from .emulation import emulating
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import numpy as np
 import jax_ops
 from tests.records import DISTINCT, RECORDS
 from tests.records.marks import for_records, for_records_with
-from tests.support import INTEGERS, assert_same, only, whole_numbers
+from tests.support import ALL_INTEGERS, assert_same, only, whole_numbers
 
 # The arguments are put in a standard form before any back end sees them.
 pytestmark = only("native")
@@ -78,7 +78,7 @@ def with_indices(backend, record, indices):
 def test_indices_of_every_integer_dtype(backend, record):
     usual = record.operands()[record.indices]
     clean = with_indices(backend, record, usual)
-    for dtype in (*INTEGERS, "int64", "uint64"):
+    for dtype in ALL_INTEGERS:
         assert_same(with_indices(backend, record, usual.astype(dtype)), clean)
 
 

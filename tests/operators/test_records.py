@@ -7,8 +7,14 @@ import pytest
 import jax_ops
 from tests.records import BY_FAMILY, DISTINCT
 from tests.records.marks import for_all_records, for_records
-from tests.records.record import ALL_FLOATS
-from tests.support import INTEGERS, assert_close, assert_same, jit_quickly, reference
+from tests.support import (
+    ALL_FLOATS,
+    ALL_INTEGERS,
+    assert_close,
+    assert_same,
+    jit_quickly,
+    reference,
+)
 
 from .cases.base import is_float
 
@@ -35,7 +41,7 @@ def test_the_sample_in_every_dtype(backend, record, x64):
 
 @for_records()
 def test_the_dtypes_are_those_of_the_record(record, x64):
-    for dtype in (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool"):
+    for dtype in (*ALL_FLOATS, *ALL_INTEGERS, "bool"):
         if dtype in record.dtypes:
             record.eval_shape(**record.operands_in(dtype))
         else:

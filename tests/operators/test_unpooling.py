@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jax_ops import explain, max_pool2d_with_argmax, max_unpool1d, max_unpool2d, max_unpool3d
-from tests.support import INTEGERS, assert_same, normal, only, reference
+from tests.support import ALL_INTEGERS, assert_same, normal, only, reference
 
 from .cases import Unpool, check
 from .cases.base import program
@@ -44,7 +44,7 @@ def test_argmax_of_every_integer_dtype(backend, x64):
         backend.dispatch,
         *(
             Unpool((300, 2), 2, data_format="NWC", index_dtype=dtype, gradients=False)
-            for dtype in (*INTEGERS, "int64", "uint64")
+            for dtype in ALL_INTEGERS
         ),
     )
 

@@ -3,10 +3,10 @@ from functools import partial
 from math import prod
 
 from tests.operators import cases
-from tests.support import reference
+from tests.support import ALL_FLOATS, reference
 from tests.support.means import Means
 
-from .record import ALL_FLOATS, TRACED, Record, Tier, array
+from .record import TRACED, Record, Tier, array
 from .windows import ORDERED, Pooling, draw_input, draw_windows
 
 _TIERS = {

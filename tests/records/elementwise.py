@@ -6,11 +6,11 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
-from tests.support import INTEGERS, reference
+from tests.support import ALL_FLOATS, ALL_INTEGERS, reference
 
-from .record import ALL_FLOATS, TRACED, Record, Tier, array
+from .record import TRACED, Record, Tier, array
 
-_DTYPES = (*ALL_FLOATS, *INTEGERS, "int64", "uint64")
+_DTYPES = (*ALL_FLOATS, *ALL_INTEGERS)
 _RARE = ("float8_e4m3fn", "int4")
 _SPEC = P("x", None, "y")
 _INT8 = array(6, dtype="int8")

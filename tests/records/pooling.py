@@ -4,9 +4,9 @@ from functools import partial
 import numpy as np
 
 from tests.operators import cases
-from tests.support import reference
+from tests.support import ALL_FLOATS, reference
 
-from .record import ALL_FLOATS, TRACED, Record, Tier, array
+from .record import TRACED, Record, Tier, array
 from .windows import ORDERED, Pooling, draw_pool
 
 _FORWARD, _BACKWARD = "max_pool3d_with_argmax", "max_pool3d_grad_with_argmax"

@@ -9,9 +9,8 @@ import numpy as np
 
 import jax_ops
 from jax_ops.native import library
-from tests.support import FLOATS, whole_numbers
+from tests.support import ALL_FLOATS, whole_numbers
 
-ALL_FLOATS = (*FLOATS, "float64")
 RARE_DTYPES = ("complex64", "float8_e4m3fn", "int4")
 SPACING = 1 / 32
 """The distance between the floats of a sample."""

@@ -6,9 +6,9 @@ from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
 from tests.operators.cases.reduction import DATA
-from tests.support import reference
+from tests.support import ALL_FLOATS, reference
 
-from .record import ALL_FLOATS, TRACED, Record, Tier, array
+from .record import TRACED, Record, Tier, array
 
 
 def _draw_l2_loss(draw):

@@ -6,11 +6,10 @@ from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
 from tests.operators.cases.scatter import ORDERS
-from tests.support import FLOATS, INTEGERS, reference
+from tests.support import ALL_FLOATS, ALL_INTEGERS, FLOATS, reference
 
-from .record import ALL_FLOATS, NATIVE, Record, Tier, array
+from .record import NATIVE, Record, Tier, array
 
-ALL_INTEGERS = (*INTEGERS, "int64", "uint64")
 TIE_KERNELS = (f"scatter_nd_{'share' if NATIVE else 'count'}_ties", "scatter_nd_gather_ties")
 
 _OPERAND_ERRORS = [

@@ -6,10 +6,10 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
-from tests.support import FLOATS, segment_reference
+from tests.support import ALL_FLOATS, ALL_INTEGERS, segment_reference
 
-from .record import ALL_FLOATS, NATIVE, TRACED, Record, Tier, array
-from .scatter import ALL_INTEGERS, TIE_KERNELS, draw_attributes, draw_axes
+from .record import NATIVE, TRACED, Record, Tier, array
+from .scatter import TIE_KERNELS, draw_attributes, draw_axes
 
 _SEGMENTS, _NODES = 5, 6
 _NUMBERS = (*ALL_FLOATS, *ALL_INTEGERS)
@@ -62,7 +62,7 @@ def _draw(kind, mode, draw):
         attributes["fill_value"] = None if mode == "sum" else draw.choice([None, 0, 1])
         if draw.choice([True, True, False]):
             (attributes["nodes"],) = draw.shape(1, max(1, draw.elements // max(1, prod(row))))
-        if attributes["dtype"] in (*FLOATS, "float64") and draw.flag():
+        if attributes["dtype"] in ALL_FLOATS and draw.flag():
             attributes["heads"] = draw.integer(0, len(row))
     return kind(entries + row, segments, mode=mode, **attributes)
 

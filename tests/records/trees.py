@@ -6,9 +6,9 @@ from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
 from tests.operators.cases.reduction import DATA
-from tests.support import reference
+from tests.support import ALL_FLOATS, reference
 
-from .record import ALL_FLOATS, Record, Tier, array
+from .record import Record, Tier, array
 
 
 def _sample(make):

@@ -7,11 +7,9 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from tests.operators import cases
-from tests.support import INTEGERS, reference
+from tests.support import ALL_FLOATS, ALL_INTEGERS, reference
 
-from .record import ALL_FLOATS
-
-ORDERED = (*ALL_FLOATS, *INTEGERS, "int64", "uint64", "bool")
+ORDERED = (*ALL_FLOATS, *ALL_INTEGERS, "bool")
 
 
 @dataclass(frozen=True)

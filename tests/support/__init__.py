@@ -3,10 +3,12 @@
 from . import reference
 from .backends import BACKENDS, Backend, implementations_in, jit_quickly, only
 from .compare import assert_close, assert_identical, assert_same
-from .data import FLOATS, INTEGERS, hostile, normal, whole_numbers
+from .data import ALL_FLOATS, ALL_INTEGERS, FLOATS, INTEGERS, hostile, normal, whole_numbers
 from .environment import examples, require, require_compiler, require_native, x64_set_to
 
 __all__ = [
+    "ALL_FLOATS",
+    "ALL_INTEGERS",
     "BACKENDS",
     "FLOATS",
     "INTEGERS",

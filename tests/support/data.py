@@ -5,6 +5,8 @@ import numpy as np
 
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
+ALL_FLOATS, ALL_INTEGERS = (*FLOATS, "float64"), (*INTEGERS, "int64", "uint64")
+"""With those that need x64."""
 
 
 def normal(shape, dtype="float32", seed=0):
