@@ -10,7 +10,7 @@ import pytest
 import jax_ops
 from jax_ops.core.dispatch import DispatchOptions
 from jax_ops.tiling import PROFILES
-from tests.records import FAMILIES, RECORDS
+from tests.records import FAMILIES
 from tests.records.marks import for_records
 from tests.support import assert_close, implementations_in, only, require_native
 
@@ -88,18 +88,11 @@ def test_pallas_by_name_runs_on_any_machine(record):
     assert_close(record.call(implementation="pallas"), record.call(implementation="xla"))
 
 
-@pytest.mark.parametrize(
-    ("backend", "dtype", "name"),
-    [
-        (backend, dtype, name)
-        for backend, dtype in [("tpu", "float64"), ("tpu", "float16")]
-        for name in FAMILIES
-        if name != "segment_mean"  # It sums in float32, and counts in integers.
-    ],
-    indirect=["backend"],
-)
-def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, name, x64):
-    record = RECORDS[name]
+@only("tpu")
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+# The mean sums in float32, and counts in integers.
+@for_records([name for name in FAMILIES if name != "segment_mean"])
+def test_a_refused_dtype_falls_back_only_by_default(backend, dtype, record, x64):
     operands = record.operands_in(dtype)
     with pytest.raises(NotImplementedError, match=f"can't serve this call: .*({dtype}|64-bit)"):
         record.call(**operands, implementation=backend.dispatch)

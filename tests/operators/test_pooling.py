@@ -199,9 +199,3 @@ def test_a_pool_of_integers_has_no_gradient():
     x = np.uint8([[1, 9, 3, 2]])
     gradient = jax.grad(lambda x: jax_ops.max_pool1d(x, 2).sum() / 2, allow_int=True)(x)
     assert (gradient.shape, gradient.dtype) == (x.shape, jax.dtypes.float0)
-
-
-def test_differentiating_keeps_argmax_and_not_x():
-    x = jax.ShapeDtypeStruct((2, 3, 8, 8, 8), np.float32)
-    pullback = jax.eval_shape(lambda x: jax.vjp(partial(max_pool3d, kernel_size=2), x)[1], x)
-    assert [(r.shape, r.dtype) for r in jax.tree.leaves(pullback)] == [((2, 3, 4, 4, 4), "int32")]

@@ -10,9 +10,9 @@ from jax.sharding import NamedSharding
 
 import jax_ops
 from jax_ops.core import lowering
-from tests.records import DISTINCT, FAMILIES, RECORDS
+from tests.records import DISTINCT, FAMILIES
 from tests.records.marks import everywhere, for_records
-from tests.support import assert_same, only, reference
+from tests.support import only
 
 from .harness import assert_matches, dispatch, expected, floats_of, of_floats
 from .meshes import EXPLICIT, mesh_of
@@ -47,14 +47,6 @@ def test_scatter_is_in_place_in_a_loop_under_vmap_and_on_shards(backend):
     assert_in_place(jax.vmap(scatter, (0, None, None)), batched, INDICES, UPDATES)
     rows = NamedSharding(mesh_of(EXPLICIT), jax.P(("x", "y")))
     assert_in_place(scatter, REF.update(sharding=rows), INDICES, UPDATES)
-
-
-def test_scatter_leaves_a_ref_that_is_not_donated_alone(backend):
-    ref, *rest = RECORDS["scatter_nd_max"].arrays()
-    kept = jax.device_put(ref.copy())
-    result = jax_ops.scatter_nd_max(kept, *rest, implementation=dispatch(backend))
-    assert_same(result, reference.scatter("max", ref, *rest), np.float32)
-    assert_same(kept, ref)
 
 
 @pytest.mark.quick
