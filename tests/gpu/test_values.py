@@ -1,4 +1,4 @@
-"""The paths that only the GPU kernels have. tests/operators holds them to the whole contract."""
+"""The paths that only the GPU kernels have. tests/operators checks all the rest."""
 
 from dataclasses import replace
 from functools import partial

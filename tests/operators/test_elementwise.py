@@ -13,7 +13,7 @@ from .cases import Threshold, ThresholdGrad, check
 NAN, INF = np.nan, np.inf
 
 
-def test_the_contracts_examples(backend):
+def test_small_examples(backend):
     def masked(*arguments):
         return threshold_grad(*arguments, implementation=backend.dispatch)
 

@@ -40,7 +40,7 @@ NAN, INF = np.nan, np.inf
     ],
     ids=["first of a tie", "dilated", "ceil_mode", "no tap", "special values"],
 )
-def test_the_contracts_rows(backend, row, window, y, argmax, gradient):
+def test_small_rows(backend, row, window, y, argmax, gradient):
     size, stride, padding, dilation, ceil_mode = window
     window = (1, 1, size), (1, 1, stride), (0, 0, padding), (1, 1, dilation), ceil_mode
 
@@ -56,7 +56,7 @@ def test_the_contracts_rows(backend, row, window, y, argmax, gradient):
     assert_same(of_x, [[[[gradient]]]], "float32")
 
 
-def test_the_contracts_shapes(backend):
+def test_windows_that_overhang_with_a_huge_stride_or_dilation(backend):
     batch = 3 if backend.interpreted else 3698
     first = Pool((batch, 2, 2, 3, 2), (1, 7, 1), (), (0, 1, 0), (2474, 1, 1), True)
     last = Pool((8, 5, 6, 8, 8), (6, 7, 7), (7404, 6, 6), (0,), (1,), True, "NDHWC")

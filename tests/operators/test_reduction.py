@@ -15,7 +15,7 @@ from .cases.reduction import DATA
 NAN, INF = np.nan, np.inf
 
 
-def test_the_contracts_examples_of_l2_loss(backend):
+def test_small_examples_of_l2_loss(backend):
     loss = partial(l2_loss, implementation=backend.dispatch)
     assert_same(loss(np.ones((2, 8), np.float32)), [8], "float32")
     assert_close(loss(np.float32([2.5e19])), [3.125e38], "float32")
@@ -23,7 +23,7 @@ def test_the_contracts_examples_of_l2_loss(backend):
     assert_same(loss(np.ones((3, 0), np.float32)), [0], "float32")
 
 
-def test_the_contracts_examples_of_the_norm(backend):
+def test_small_examples_of_the_norm(backend):
     norm = partial(euclidean_norm, implementation=backend.dispatch)
     with_gradient = jax.jit(jax.value_and_grad(norm))
     for unit in (1e20, 1e-30):

@@ -31,7 +31,7 @@ def with_gradients(dispatch, ref, indices, updates):
     ],
     ids=["dropped", "ties", "nan"],
 )
-def test_the_contracts_examples(backend, ref, indices, updates, expected):
+def test_small_examples(backend, ref, indices, updates, expected):
     results = with_gradients(
         backend.dispatch, np.float32(ref), np.int32(indices), np.float32(updates)
     )

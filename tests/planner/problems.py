@@ -18,7 +18,7 @@ _FLOAT_SIZES = st.sampled_from([4, 2, 8])
 
 
 def window(n, size, stride, padding=0, dilation=1, ceil_mode=False):
-    """By the contract's formulas, untrimmed."""
+    """By the formulas of docs/reference.md, untrimmed."""
     span = dilation * (size - 1) + 1
     if padding == "SAME":
         outputs = -(-n // stride)

@@ -1,4 +1,4 @@
-"""Compares a result with a reference, by the contract's standards."""
+"""Compares a result with a reference, to the accuracy that docs/guarantees.md gives."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -1,4 +1,4 @@
-"""The operators in NumPy, from the contract alone. Floats are computed and returned in float64."""
+"""The operators in NumPy, from the docs alone. Floats are computed and returned in float64."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""The ways of tiling that only a TPU has. The shared suite covers the operators' contract.
+"""The ways of tiling that only a TPU has. tests/operators checks all the rest.
 
 A test that is about one path through a kernel asserts that its plan takes that path.
 """
