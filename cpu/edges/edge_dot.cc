@@ -17,11 +17,23 @@ class Dots {
         keys_(graph),
         out_(out),
         width_(graph.width),
-        heads_(graph.heads) {}
+        heads_(graph.heads),
+        is_cached_(graph.is_cached) {}
 
-  void operator()(const Batch& batch) const { run<kLanes<H>>(batch); }
+  void operator()(const Batch& batch) const {
+    width_ == 1 ? multiply(batch) : run<kLanes<H>>(batch);
+  }
 
  private:
+  void multiply(const Batch& batch) const {
+    const Dots self = *this;
+    for (int i = 0; !is_cached_ && i < batch.count; ++i) self.fetch(Ends(batch, i, 1), 0);
+    for (int64_t i = 0, count = batch.count; i < count; ++i) {
+      const Ends ends(batch, i, 1);
+      store<1>(self.out_ + ends.edge, self.template products<1>(ends, 0, 0, false));
+    }
+  }
+
   // Takes the widest vectors that a head fills. The last one moves back over the one before.
   template <int n>
   void run(const Batch& batch) const {
@@ -39,7 +51,8 @@ class Dots {
       if (features == 1) {  // There is nothing to sum, so the heads fill vectors together.
         for (int64_t next = 0; next < self.heads_; next += n) {
           const int64_t head = std::min(next, self.heads_ - n);
-          store<n>(dots + head, self.template products<n>(ends, later, head, head, true));
+          self.fetch(later, head);
+          store<n>(dots + head, self.template products<n>(ends, head, head, true));
         }
         continue;
       }
@@ -49,12 +62,14 @@ class Dots {
     }
   }
 
+  JAX_OPS_INLINE void fetch(const Ends& ends, int64_t column) const {
+    prefetch(source_ + ends.source + column);
+    prefetch(target_ + ends.target + column);
+    keys_.prefetch_row(ends, column);
+  }
+
   template <int n>
-  JAX_OPS_INLINE auto products(const Ends& ends, const Ends& later, int64_t column, int64_t head,
-                               bool each) const {
-    prefetch(source_ + later.source + column);
-    prefetch(target_ + later.target + column);
-    keys_.prefetch_row(later, column);
+  JAX_OPS_INLINE auto products(const Ends& ends, int64_t column, int64_t head, bool each) const {
     auto product = load_as<H, n>(target_ + ends.target + column) *
                    load_as<H, n>(source_ + ends.source + column);
     return keys_.template where_tied<n>(product, ends, column, head, each);
@@ -63,12 +78,14 @@ class Dots {
   template <int n>
   JAX_OPS_INLINE H dot(const Ends& ends, const Ends& later, int64_t head, int64_t features) const {
     const int64_t first = head * features, last = first + features - n;
-    Vec<H, n> sums = products<n>(ends, later, last, head, false);
+    fetch(later, last);
+    Vec<H, n> sums = products<n>(ends, last, head, false);
     sums = lanes_from<H, n>(-features & (n - 1)) ? sums : 0;
     // A long row is summed in pieces, so that its length costs no accuracy.
     double total = 0;
     for (int64_t column = first, terms = 0; column < last; column += n) {
-      sums += products<n>(ends, later, column, head, false);
+      fetch(later, column);
+      sums += products<n>(ends, column, head, false);
       if (++terms % Batch::kMost == 0)
         total += sum_of_lanes<H, std::max(n, kBlockLanes<H>)>(std::exchange(sums, Vec<H, n>{}));
     }
@@ -79,6 +96,7 @@ class Dots {
   AnyKeys keys_;
   H* out_;
   int64_t width_, heads_;
+  bool is_cached_;
 };
 
 template <class T>

@@ -49,10 +49,9 @@ class GivenEdges {
   }
 
   // A dropped edge gets the row after the last.
-  Entry operator[](int64_t edge) const {
+  Entry operator[](int32_t edge) const {
     uint32_t row = std::min(receivers_[edge], rows_);
-    return {int32_t(sender(edge) < source_rows_ ? row : rows_), int32_t(edge),
-            int32_t(sender(edge))};
+    return {int32_t(sender(edge) < source_rows_ ? row : rows_), edge, int32_t(sender(edge))};
   }
 
   // Calls visit(batch, the edges that it was taken from), `most` edges at a time.
@@ -67,13 +66,13 @@ class GivenEdges {
   }
 
  private:
-  uint32_t sender(int64_t edge) const { return senders_ ? senders_[edge] : edge; }
+  uint32_t sender(int32_t edge) const { return senders_ ? senders_[edge] : edge; }
 
   void fill(Batch& batch, Range some) const {
     const GivenEdges self = *this;  // Stores to the batch can't change a local copy.
-    int count = some.size(), dropped = 0;
+    int first = some.begin, count = some.size(), dropped = 0;
     for (int i = 0; i < count; ++i) {
-      Entry entry = self[some.begin + i];
+      Entry entry = self[first + i];
       batch.rows[i] = entry.row, batch.edges[i] = entry.edge;
       batch.senders[i] = entry.sender;
       dropped += uint32_t(entry.row) == self.rows_;

@@ -34,7 +34,7 @@ class Graph {
   const Tiling tiling;
   const Workers workers;
   const int64_t rows, source_rows, width, heads, chain, count;
-  const bool is_sorted;
+  const bool is_sorted, is_cached;
 
   explicit Graph(const Call& call)
       : arrays_(arrays_of(call)),
@@ -46,7 +46,8 @@ class Graph {
         heads(call.integer("heads")),
         chain(call.integer("chain")),
         count(has(kSenders) ? arrays_[kSenders]->size : source_rows),
-        is_sorted(call.integer("sorted")) {
+        is_sorted(call.integer("sorted")),
+        is_cached(call.integer("cached")) {
     given_edges();  // It checks the dtypes and the sizes.
     require(arrays_[kReceivers]->size == count * (is_sorted ? 3 : 1) && count <= INT32_MAX,
             "the edges do not have the planned size");

@@ -17,7 +17,8 @@ class Messages {
         weights_(graph, kWeights),
         keys_(graph),
         width_(graph.width),
-        features_(graph.width / graph.heads) {}
+        features_(graph.width / graph.heads),
+        is_cached_(graph.is_cached) {}
 
   // Folds the runs of a batch, a few vectors of columns at a time.
   void operator()(const Batch& batch, Range columns, H* const* destinations) const {
@@ -26,7 +27,7 @@ class Messages {
       if (pass.vectors) run<N>(batch, pass, destinations);
       pass.vectors = 0;
     };
-    cut(columns, N, [&](int64_t column, int lanes, int) {
+    cut(columns, [&](int64_t column, int lanes) {
       if (lanes != pass.lanes || pass.vectors == (2 * lanes >= N ? kMostVectors : 2)) flush();
       pass.lanes = lanes, pass.columns[pass.vectors++] = column;
     });
@@ -35,9 +36,11 @@ class Messages {
 
   // Combines each message of a batch into its row of a copy of the result.
   void operator()(const Batch& batch, Carry* copy) const {
-    cut({0, width_}, kLanes<Carry>, [&](int64_t column, int lanes, int repeated) {
-      scatter<kLanes<Carry>>(batch, column, lanes, repeated, copy);
-    });
+    if (!is_cached_) fetch(batch, copy);
+    for (int64_t first = 0; first < width_; first += span()) {
+      for_vectors<kLanes<Carry>>(
+          span(), [&](auto n, int64_t i) JAX_OPS_INLINE { scatter<n>(batch, first + i, copy); });
+    }
   }
 
  private:
@@ -50,33 +53,38 @@ class Messages {
     int64_t columns[kMostVectors] = {};
   };
 
-  // Calls visit(column, lanes, repeated lanes) for vectors that each lie in one head. A head's last
-  // vector moves back over the one before.
+  // The columns that vectors may share: a head's, or all if each lane has its own weight.
+  int64_t span() const { return features_ == 1 ? width_ : features_; }
+
+  // Calls visit(column, lanes) for vectors that each lie in one span. A span's last vector moves
+  // back over the one before.
   template <class Visit>
-  void cut(Range columns, int most_lanes, Visit visit) const {
-    // Heads of a single feature fill vectors together, each lane with its own weight.
-    const int64_t span = features_ == 1 ? width_ : features_;
+  void cut(Range columns, Visit visit) const {
     for (int64_t begin = columns.begin, end; begin < columns.end; begin = end) {
-      end = std::min(columns.end, (begin / span + 1) * span);
-      const int lanes = std::bit_floor<uint64_t>(std::min<int64_t>(most_lanes, end - begin));
+      end = std::min(columns.end, (begin / span() + 1) * span());
+      const int lanes = std::bit_floor<uint64_t>(std::min<int64_t>(N, end - begin));
       for (int64_t column = begin; column < end; column += lanes) {
-        visit(std::min(column, end - lanes), lanes, std::max<int64_t>(0, column + lanes - end));
+        visit(std::min(column, end - lanes), lanes);
       }
     }
   }
 
-  template <int n>
-  void scatter(const Batch& batch, int64_t column, int lanes, int repeated, Carry* copy) const {
-    if constexpr (n > 1) {
-      if (lanes < n) return scatter<n / 2>(batch, column, lanes, repeated, copy);
+  // A loop that only prefetches has many more misses in flight than one that waits for them.
+  void fetch(const Batch& batch, const Carry* copy) const {
+    for (int i = 0; i < batch.count; ++i) {
+      const Ends ends(batch, i, width_);
+      prefetch_row(ends, 0), prefetch(copy + ends.target);
+      if (width_ > 2) prefetch_row(ends, width_ - 1), prefetch(copy + ends.target + width_ - 1);
     }
+  }
+
+  template <int n>
+  [[gnu::noinline]] void scatter(const Batch& batch, int64_t column, Carry* copy) const {
     const Messages self = *this;
     const int64_t head = column / features_;
-    const auto is_new = lanes_from<H, n>(repeated);
-    for (int i = 0, count = batch.count; i < count; ++i) {
+    for (int64_t i = 0, count = batch.count; i < count; ++i) {
       const Ends ends(batch, i, self.width_);
       auto message = self.template read<n>(ends, column, head, n > 1 && self.features_ == 1);
-      if constexpr (n > 1) message = is_new ? message : Combiner::kIdentity;
       Carry* to = copy + ends.target + column;
       if constexpr (std::is_same_v<H, Carry>) {
         store<n>(to, Carrier::step(load<n>(to), message));
@@ -149,6 +157,7 @@ class Messages {
   PerHead<H> weights_;
   AnyKeys keys_;
   int64_t width_, features_;
+  bool is_cached_;
 };
 
 template <class T, class Combiner, class Carrier, class AnyKeys>
@@ -173,9 +182,9 @@ void propagate(const Call& call) {
   using Sources = Types<float, Float16, BFloat16, double, int32_t, int64_t>;
   Sources::dispatch(graph.source_dtype(), [&]<class T>(T) {
     using H = Held<T>;
-    with_combiner<H>(call.integer("combiner"), [&]<class Carrier>(Carrier) {
-      constexpr bool kSumsFloats = std::is_same_v<Carrier, Sum<double>>;
-      using Combiner = std::conditional_t<kSumsFloats, Sum<H>, Carrier>;
+    with_combiner<H>(call.integer("combiner"), [&]<class Combiner>(Combiner) {
+      constexpr bool kSumsFloats = std::is_floating_point_v<H> && std::is_same_v<Combiner, Sum<H>>;
+      using Carrier = std::conditional_t<kSumsFloats, Sum<double>, Combiner>;
       require(fresh || kSumsFloats, "only floats are added to a ref");
       const Output<H> output(out, graph.width, fresh);
       if constexpr (std::is_floating_point_v<T> && kSumsFloats) {

@@ -69,6 +69,7 @@ void avg_pool_grad(const Call& call);
 void unpool(const Call& call);
 void unpool_grad(const Call& call);
 void scatter(const Call& call);
+void count_hits(const Call& call);
 void gather_rows(const Call& call);
 void spread(const Call& call);
 void count_ties(const Call& call);

@@ -133,6 +133,7 @@ EXPORT_KERNEL(avg_pool_grad);
 EXPORT_KERNEL(unpool);
 EXPORT_KERNEL(unpool_grad);
 EXPORT_KERNEL(scatter);
+EXPORT_KERNEL(count_hits);
 EXPORT_KERNEL(gather_rows);
 EXPORT_KERNEL(spread);
 EXPORT_KERNEL(count_ties);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <latch>
 #include <memory>
 #include <thread>
@@ -30,7 +31,7 @@ class Job {
     int64_t finished = 0;
     for (size_t turn = 0; turn < queues_.size(); ++turn) {
       Queue& queue = queues_[(worker + turn) % queues_.size()];
-      for (int64_t task; (task = queue.next++) < queue.end; ++finished) work_(task, worker);
+      for (int64_t task; (task = queue.next++) < queue.end; ++finished) attempt(task, worker);
     }
     if (finished && (unfinished_ -= finished) == 0) done_.count_down();
   }
@@ -43,9 +44,18 @@ class Job {
       std::this_thread::yield();
     }
     done_.wait();
+    if (failure_) std::rethrow_exception(failure_);
   }
 
  private:
+  void attempt(int64_t task, int64_t worker) {
+    try {
+      work_(task, worker);
+    } catch (...) {
+      if (!has_failed_.test_and_set()) failure_ = std::current_exception();
+    }
+  }
+
   struct alignas(64) Queue {
     std::atomic<int64_t> next;
     int64_t end;
@@ -55,6 +65,8 @@ class Job {
   std::atomic<int64_t> unfinished_;
   std::latch done_{1};
   const Work& work_;
+  std::atomic_flag has_failed_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace

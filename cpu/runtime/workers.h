@@ -34,7 +34,8 @@ class Workers {
   int64_t count() const { return count_; }
 
   // Calls work(task, worker) for each task, and returns when all are done. Which worker takes a
-  // task varies between runs, so use `worker` only to pick scratch memory. `work` must not throw.
+  // task varies between runs, so use `worker` only to pick scratch memory. If tasks throw,
+  // so does this, once the others are done.
   void run(int64_t tasks, const std::function<void(int64_t task, int64_t worker)>& work) const;
 
  private:

@@ -66,7 +66,7 @@ class Bins {
     auto for_each_hit = [&](auto visit) {
       indices.for_hits(updates, {0, indices.rows()}, [&](const Hits& hits, Range) {
         for (int i = 0, count = hits.count, shift = shift_; i < count; ++i) {
-          visit(owner_of_[hits.rows[i] >> shift], hits.rows[i], hits.updates[i] - updates.begin);
+          visit(owner_of_[hits.rows[i] >> shift], hits.rows[i], hits.update(i) - updates.begin);
         }
       });
     };

@@ -12,7 +12,13 @@ struct Hits {
   static constexpr int kMostAhead = 32;  // Room past the last, for a loop that looks ahead.
 
   int count = 0;
+  bool are_consecutive = false;  // If their updates lie end to end, only the first is listed.
+  bool are_cached = false;       // Whether the rows are likely to be in this core's cache.
   alignas(kVectorBytes) int64_t updates[kMost + kMostAhead], rows[kMost + kMostAhead];
+
+  JAX_OPS_INLINE int64_t update(int64_t i) const {
+    return are_consecutive ? updates[0] + i : updates[i];
+  }
 };
 
 // ref is (*batch, *bounds, width), and the indices are (*batch, updates of an example,
@@ -55,6 +61,7 @@ class Indices {
     Hits hits;
     for (int64_t begin = updates.begin; begin < updates.end; begin += Hits::kMost) {
       Range some{begin, std::min(begin + Hits::kMost, updates.end)};
+      hits.are_consecutive = false;
       (this->*find_)(some, rows, hits);
       visit(hits, some);
     }
@@ -83,8 +90,8 @@ class Indices {
     uint32_t farthest = 0;
     for (int i = 0; i < count; ++i) farthest = std::max(farthest, all[i] - first);
     if (farthest < size) {
-      for (int i = 0; i < count; ++i) hits.updates[i] = updates.begin + i, hits.rows[i] = all[i];
-      hits.count = count;
+      std::copy_n(all, count, hits.rows);
+      hits.count = count, hits.are_consecutive = true, hits.updates[0] = updates.begin;
       return;
     }
     alignas(kVectorBytes) int32_t kept_updates[Hits::kMost + N], kept_rows[Hits::kMost + N];

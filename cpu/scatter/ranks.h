@@ -38,12 +38,11 @@ struct Rank {
 template <class T>
 void apply_ranks(Rank<T> rule, Hits& hits, int64_t width, Range columns) {
   const int count = hits.count;
-  std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
   auto for_hits = [&](Range columns) JAX_OPS_INLINE {
     for (int i = 0; i < count; ++i) {
       uint64_t* __restrict ranks = rule.out + hits.rows[i] * width;
-      const T* __restrict values = rule.updates + hits.updates[i] * width;
-      const uint32_t earliness = ~static_cast<uint32_t>(hits.updates[i]);
+      const T* __restrict values = rule.updates + hits.update(i) * width;
+      const uint32_t earliness = ~static_cast<uint32_t>(hits.update(i));
       prefetch(rule.out + hits.rows[i + Hits::kMostAhead / 2] * width + columns.begin);
       for (int64_t column = columns.begin; column < columns.end; ++column) {
         uint64_t rank = uint64_t{merit(values[column], rule.flip)} << 32 | earliness;

@@ -4,6 +4,7 @@
 #include "runtime/memory.h"
 #include "scatter/indices.h"
 #include "simd/combiners.h"
+#include "simd/widening.h"
 
 namespace jax_ops {
 
@@ -34,15 +35,16 @@ struct Combine {
   JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(out + at); }
 };
 
-// Rounds float64 sums into the result, adding what it holds unless it is `fresh`.
-template <class T>
-void round_sums(T* out, const double* sums, int64_t length, bool fresh) {
-  for_vectors<kLanes<double>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
+// Rounds wider sums into the result, adding what it holds unless it is `fresh`.
+template <class T, class Held>
+void round_sums(T* out, const Held* sums, int64_t length, bool fresh) {
+  for_vectors<kLanes<Held>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
     auto sum = load<n>(sums + i);
-    if (fresh) return store_floats<n>(out + i, from_doubles<n>(sum));
-    // Where nothing was added ref keeps its bits, even those of -0 or a subnormal.
-    auto held = load_floats<n>(out + i), total = from_doubles<n>(to_doubles<n>(held) + sum);
-    store_floats<n>(out + i, from_doubles<n>(sum) == 0 ? held : total);
+    if (!fresh) {  // Where nothing was added ref keeps its bits, even those of -0.
+      auto held = load_as<Held, n>(out + i);
+      sum = sum == 0 ? held : held + sum;
+    }
+    store_wide<Held, n>(out + i, sum);
   });
 }
 
@@ -60,6 +62,28 @@ struct GatherRows {
   JAX_OPS_INLINE T* target(int64_t, int64_t from) const { return updates + from; }
   JAX_OPS_INLINE void prefetch_row(int64_t at) const { prefetch(ref + at); }
 };
+
+// A byte only says whether there are any.
+template <class T>
+struct CountHits {
+  using Out = T;
+  static constexpr Out kStart = 0;
+
+  Out* out;
+
+  template <class V>
+  JAX_OPS_INLINE static V merged(V a, V b) {
+    return sizeof(T) == 1 ? a | b : a + b;
+  }
+};
+
+template <class T>
+void apply_counts(CountHits<T> rule, Hits& hits, int64_t, Range) {
+#pragma GCC unroll 4
+  for (int64_t row : std::span(hits.rows, hits.count)) {
+    rule.out[row] = sizeof(T) == 1 ? 1 : rule.out[row] + 1;
+  }
+}
 
 template <class T>
 struct CountTies {
@@ -124,66 +148,92 @@ template <class Rule, class Out = typename Rule::Out>
 void merge(Out* to, const Out* from, int64_t length) {
   for_vectors<kLanes<Out>>(length, [&](auto n, int64_t i) JAX_OPS_INLINE {
     prefetch_stream(from + i);
-    store<n>(to + i, Rule::merged(load<n>(to + i), load<n>(from + i)));
+    auto held = load<n>(to + i), part = load<n>(from + i), merged = Rule::merged(held, part);
+    // Adding 0 would change the bits of -0 or a subnormal.
+    if constexpr (std::is_floating_point_v<Out>) merged = part == Rule::kStart ? held : merged;
+    store<n>(to + i, merged);
   });
 }
 
 template <class Rule>
 constexpr int kRuleLanes = std::min(kLanes<typename Rule::Out>, kLanes<decltype(*Rule::updates)>);
 
-// Applies a rule to some columns of each hit, in the widest vectors that they fill. Rows are
-// scattered, so it fetches those of a later hit as it goes.
-template <class Rule, int n = kRuleLanes<Rule>>
-[[gnu::noinline]] void apply(const Rule rule, Hits& hits, int64_t width, Range columns) {
-  if constexpr (n > 1) {
-    if (columns.size() < n) return apply<Rule, n / 2>(rule, hits, width, columns);
+// Applies a rule to one vector of each hit.
+template <int n, class Rule>
+[[gnu::noinline]] void apply_to_vector(const Rule rule, const Hits& hits, int64_t width,
+                                       int64_t column) {
+  const int64_t count = hits.count, first = hits.updates[0];
+  const bool are_consecutive = hits.are_consecutive;
+  auto step = [&](int64_t at, int64_t from) JAX_OPS_INLINE {
+    store<n>(rule.target(at, from), rule.template next<n>(at, from));
+  };
+  if (n == 1 && width == 1 && hits.are_cached && are_consecutive) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) step(hits.rows[i], first + i);
+  } else if (hits.are_cached && are_consecutive) {
+    int64_t from = first * width + column;
+    for (int64_t i = 0; i < count; ++i, from += width) {
+      prefetch_stream(rule.updates + from);
+      step(hits.rows[i] * width + column, from);
+    }
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t from = (are_consecutive ? first + i : hits.updates[i]) * width + column;
+      rule.prefetch_row(hits.rows[i + Hits::kMostAhead] * width + column);
+      prefetch_stream(rule.updates + from);
+      step(hits.rows[i] * width + column, from);
+    }
   }
-  constexpr bool kWide = n == kRuleLanes<Rule>;
-  const int count = hits.count;
-  const int64_t last = columns.end - n;
+}
+
+// Applies a rule to the whole vectors of each hit, and fetches those of a later hit as it goes.
+template <int n, class Rule>
+[[gnu::noinline]] void apply_to_vectors(const Rule rule, const Hits& hits, int64_t width,
+                                        Range columns) {
   constexpr int64_t kBytesAhead = 8192;
+  const int count = hits.count;
   const int ahead = std::clamp<int64_t>(kBytesAhead / (columns.size() * sizeof(*rule.updates)), 1,
                                         Hits::kMostAhead);
-  std::fill_n(hits.rows + count, Hits::kMostAhead, 0);
-  std::fill_n(hits.updates + count, Hits::kMostAhead, 0);
-
-  if (n == 1 && width == 1) {
-    for (int i = 0; i < count; ++i) {
-      const int64_t at = hits.rows[i], from = hits.updates[i];
-      rule.prefetch_row(hits.rows[i + Hits::kMostAhead]);
-      if (i % 8 == 0) prefetch_stream(rule.updates + from);
-      store<n>(rule.target(at, from), rule.template next<n>(at, from));
-    }
-    return;
-  }
-
-  auto fetch = [&](int i, int64_t column) JAX_OPS_INLINE {
-    rule.prefetch_row(hits.rows[i] * width + column);
-    const auto* update = rule.updates + hits.updates[i] * width + column;
-    kWide ? prefetch(update) : prefetch_stream(update);
+  const bool are_cached = hits.are_cached;
+  auto fetch = [&](int64_t at, int64_t from) JAX_OPS_INLINE {
+    if (!are_cached) rule.prefetch_row(at);
+    prefetch(rule.updates + from);
   };
   for (int i = 1; i < std::min(ahead, count); ++i) {
-    for (int64_t column = columns.begin; column < columns.end; column += n) fetch(i, column);
-  }
-
-  for (int i = 0; i < count; ++i) {
-    int64_t at = hits.rows[i] * width, from = hits.updates[i] * width;
-    auto next = [&](int64_t column) JAX_OPS_INLINE {
-      fetch(i + ahead, column);
-      return rule.template next<n>(at + column, from + column);
-    };
-    // The last vector may overlap the one before, so it is read before that is written.
-    auto* target = rule.target(at, from);
-    auto tail = next(last);
-    if constexpr (kWide) {
-      for (int64_t column = columns.begin; column < last; column += n) {
-        store<n>(target + column, next(column));
-      }
-    } else if (n > 1 && columns.begin < last) {
-      store<n>(target + columns.begin, next(columns.begin));
+    for (int64_t column = columns.begin; column < columns.end; column += 2 * n) {
+      fetch(hits.rows[i] * width + column, hits.update(i) * width + column);
     }
-    store<n>(target + last, tail);
   }
+  for (int i = 0; i < count; ++i) {
+    const int64_t at = hits.rows[i] * width, later_at = hits.rows[i + ahead] * width;
+    const int64_t from = hits.update(i) * width, later_from = hits.update(i + ahead) * width;
+    auto* target = rule.target(at, from);
+    auto step = [&](int64_t column) JAX_OPS_INLINE {
+      store<n>(target + column, rule.template next<n>(at + column, from + column));
+    };
+    int64_t column = columns.begin;
+    for (; column + 2 * n <= columns.end; column += 2 * n) {
+      fetch(later_at + column, later_from + column);
+      if (kVectorBytes == kCacheLine) fetch(later_at + column + n, later_from + column + n);
+      step(column), step(column + n);
+    }
+    fetch(later_at + columns.end - 1, later_from + columns.end - 1);
+    if (column + n <= columns.end) step(column);
+  }
+}
+
+// Applies a rule to some columns of each hit. Those that fill no vector take a pass for each power
+// of two. Vectors that overlapped would stall whenever a row is hit again soon.
+template <class Rule>
+void apply(const Rule rule, Hits& hits, int64_t width, Range columns) {
+  constexpr int N = kRuleLanes<Rule>;
+  if (columns.size() >= 2 * N) {
+    apply_to_vectors<N>(rule, hits, width, columns);
+    columns.begin = columns.end - columns.size() % N;
+  }
+  for_vectors<N>(columns.size(), [&](auto n, int64_t i) JAX_OPS_INLINE {
+    apply_to_vector<n>(rule, hits, width, columns.begin + i);
+  });
 }
 
 }  // namespace jax_ops

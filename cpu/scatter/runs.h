@@ -1,8 +1,6 @@
 // Runs of updates into one row, where each would wait for the store of the one before.
 #pragma once
 
-#include <numeric>
-
 #include "scatter/rules.h"
 
 namespace jax_ops {
@@ -11,29 +9,57 @@ namespace jax_ops {
 inline bool is_one_run(const Hits& hits) {
   constexpr int kLast = Hits::kMost - 1;
   if (hits.count <= kLast || hits.rows[kLast] != hits.rows[0]) return false;
-  int64_t differences = hits.updates[kLast] - hits.updates[0] - kLast;
+  int64_t differences = hits.update(kLast) - hits.updates[0] - kLast;
   for (int64_t row : std::span(hits.rows, Hits::kMost)) differences |= row - hits.rows[0];
   return !differences;
 }
 
-// Where the rows of single elements come in runs, as sorted ones do, each is folded in a register.
-template <class T, class Combiner>
-void apply_in_runs(Combine<T, Combiner> rule, Hits& hits, int64_t width, Range columns) {
+// Whether the first hits come in runs, as sorted ones do.
+inline bool come_in_runs(const Hits& hits) {
   constexpr int kShortestRun = 8;  // A shorter one doesn't repay the misprediction at its end.
-  const int count = hits.count;
+  const int sample = std::min(hits.count, 64);
   int ends = 0;
-  for (int i = 1; width == 1 && i < count; ++i) ends += hits.rows[i] != hits.rows[i - 1];
-  if (width > 1 || ends * kShortestRun >= count) return apply(rule, hits, width, columns);
-  hits.rows[count] = -1;
-  for (int i = 0; i < count;) {
+  for (int i = 1; i < sample; ++i) ends += hits.rows[i] != hits.rows[i - 1];
+  return (ends + 1) * kShortestRun < sample;
+}
+
+// Leaves a row for each run in the hits, and gives where the updates of each end.
+inline void join_runs(Hits& hits, int* ends) {
+  int run = 0;
+  for (int i = 0, count = hits.count; i < count; ++i) {
     const int64_t row = hits.rows[i];
-    auto held = load<1>(rule.out + row);
-    do {
-      held = rule.merged(
-          held, load_as<typename Combiner::Accumulator, 1>(rule.updates + hits.updates[i]));
-    } while (hits.rows[++i] == row);
-    store<1>(rule.out + row, held);
+    hits.rows[run] = row, ends[run] = i + 1;
+    run += i + 1 == count || hits.rows[i + 1] != row;
   }
+  hits.count = run;
+}
+
+template <int n, class Rule>
+[[gnu::noinline]] void fold_runs(const Rule rule, const Hits& runs, const int* ends, int64_t width,
+                                 int64_t column) {
+  auto update = [&](int i) JAX_OPS_INLINE {
+    const auto* from = rule.updates + runs.update(i) * width + column;
+    prefetch_stream(from);
+    return load_as<typename Rule::Out, n>(from);
+  };
+  for (int run = 0, i = 0, count = runs.count; run < count; ++run) {
+    auto folded = update(i++);
+    for (const int end = ends[run]; i < end; ++i) folded = rule.merged(folded, update(i));
+    auto* row = rule.out + runs.rows[run] * width + column;
+    store<n>(row, rule.merged(load<n>(row), folded));
+  }
+}
+
+// Each run of narrow rows is folded in a register, and then counts as one hit.
+template <class Rule>
+void apply_in_runs(Rule rule, Hits& hits, int64_t width, Range columns) {
+  constexpr int N = kRuleLanes<Rule>;
+  if (columns.size() > 2 * N || !come_in_runs(hits)) return apply(rule, hits, width, columns);
+  int ends[Hits::kMost];
+  join_runs(hits, ends);
+  for_vectors<N>(columns.size(), [&](auto n, int64_t i) JAX_OPS_INLINE {
+    fold_runs<n>(rule, hits, ends, width, columns.begin + i);
+  });
 }
 
 // A run of a whole batch lies end to end, so whole vectors can fold it into a few rows, whatever
@@ -42,16 +68,17 @@ template <class T, class Combiner>
 void apply_folding_runs(Combine<T, Combiner> rule, Hits& hits, int64_t width, Range columns) {
   constexpr int kFoldedRows = 16, kMostWidth = 256 / sizeof(T);
   alignas(kVectorBytes) T folded[kFoldedRows * kMostWidth];
-  if (width <= kMostWidth && columns.size() == width && is_one_run(hits)) {
-    const T* run = rule.updates + hits.updates[0] * width;
-    int64_t length = kFoldedRows * width;
-    std::copy_n(run, length, folded);
-    for (int part = 1; part < Hits::kMost / kFoldedRows; ++part) {
-      merge<decltype(rule)>(folded, run + part * length, length);
+  if constexpr (std::is_same_v<T, typename Combiner::Accumulator>) {
+    if (width <= kMostWidth && columns.size() == width && is_one_run(hits)) {
+      const T* run = rule.updates + hits.updates[0] * width;
+      int64_t length = kFoldedRows * width;
+      std::copy_n(run, length, folded);
+      for (int part = 1; part < Hits::kMost / kFoldedRows; ++part) {
+        merge<decltype(rule)>(folded, run + part * length, length);
+      }
+      rule.updates = folded;
+      hits.count = kFoldedRows, hits.are_consecutive = true, hits.updates[0] = 0;
     }
-    rule.updates = folded;
-    hits.count = kFoldedRows;
-    std::iota(hits.updates, hits.updates + kFoldedRows, 0);
   }
   apply_in_runs(rule, hits, width, columns);
 }

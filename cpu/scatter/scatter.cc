@@ -18,6 +18,29 @@ void run_in_workspace(const Call& call, const Scatter& s, Steps steps, Finish fi
   run(call, s, steps, {held[0], kDType<Held>, out.size}, /*fresh=*/true);
 }
 
+template <class Combiner, class T>
+Steps combining(const T* updates, int64_t width) {
+  Steps steps = steps_of(Combine<T, Combiner>{nullptr, updates}, width, apply_folding_runs);
+  steps.sums_float32 = std::is_same_v<Combiner, Sum<float>>;
+  return steps;
+}
+
+// Sums floats of up to 32 bits in type Held: in the result itself, if that is its type.
+template <class Held, class T>
+void add_floats(const Call& call, const Scatter& s, const T* updates, bool fresh) {
+  const Array& out = call.results[0];
+  const Steps steps = combining<Sum<Held>>(updates, s.width);
+  Floats::dispatch(out.dtype, [&]<class Out>(Out) {
+    if constexpr (std::is_same_v<Out, Held>) {
+      run(call, s, steps, out, fresh);
+    } else {
+      run_in_workspace<Held>(call, s, steps, [&](int64_t first, Held* sums, int64_t length) {
+        round_sums(out.as<Out>() + first, sums, length, fresh);
+      });
+    }
+  });
+}
+
 }  // namespace
 
 void scatter(const Call& call) {
@@ -28,19 +51,24 @@ void scatter(const Call& call) {
   const Array& updates = call.operands.back();
   Numbers::With<double>::dispatch(updates.dtype, [&]<class T>(T) {
     with_combiner<T>(call.integer("combiner"), [&]<class Combiner>(Combiner) {
-      Combine<T, Combiner> rule{nullptr, updates.as<T>()};
-      if constexpr (std::is_same_v<typename Combiner::Accumulator, T>) {
-        require(out.dtype == updates.dtype, "the buffers differ in dtype");
-        run(call, s, steps_of(rule, s.width, apply_folding_runs), out, fresh);
+      if constexpr (std::is_same_v<Combiner, Sum<float>>) {
+        call.integer("in_float64") ? add_floats<double>(call, s, updates.as<T>(), fresh)
+                                   : add_floats<float>(call, s, updates.as<T>(), fresh);
       } else {
-        Floats::dispatch(out.dtype, [&]<class Out>(Out) {
-          auto round = [&](int64_t first, const double* sums, int64_t length) {
-            round_sums(out.as<Out>() + first, sums, length, fresh);
-          };
-          run_in_workspace<double>(call, s, steps_of(rule, s.width, apply_in_runs), round);
-        });
+        require(out.dtype == updates.dtype, "the buffers differ in dtype");
+        run(call, s, combining<Combiner>(updates.as<T>(), s.width), out, fresh);
       }
     });
+  });
+}
+
+// A scatter of ones, which are never read: their sum in uint32, or their maximum in bool.
+void count_hits(const Call& call) {
+  const Scatter s(call, operands(call, 1)[0]);
+  const Array& out = call.results[0];
+  require(s.width == 1, "a row has one count");
+  Types<uint32_t, uint8_t>::dispatch(out.dtype, [&]<class T>(T) {
+    run(call, s, steps_of(CountHits<T>{}, s.width, apply_counts), out, /*fresh=*/true);
   });
 }
 

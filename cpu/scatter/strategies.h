@@ -3,9 +3,11 @@
 #pragma once
 
 #include <array>
+#include <numeric>
 #include <optional>
 
 #include "scatter/bins.h"
+#include "scatter/carries.h"
 #include "scatter/rules.h"
 
 namespace jax_ops {
@@ -20,19 +22,24 @@ struct Scatter {
   Workers workers;
   Strategy strategy;
   int64_t width;
+  bool rows_are_cached;
 
-  // `buffers` are any number that are like ref, then the indices and the updates.
-  Scatter(const Call& call, std::span<const Array> buffers)
-      : indices(call, buffers.end()[-2]),
+  Scatter(const Call& call, const Array& index_array)
+      : indices(call, index_array),
         own_updates(Sizes(call.list("batch")), Sizes(call.list("updates_batch"))),
         tiling(call),
         workers(call),
         strategy(static_cast<Strategy>(call.integer("strategy"))),
-        width(tiling.shape[1]) {
+        width(tiling.shape[1]),
+        rows_are_cached(call.integer("cached")) {
     require(kByUpdates <= strategy && strategy <= kByRows, "unknown strategy");
     require(tiling.rank() == 2 &&
                 tiling.shape[0] == (strategy == kByRows ? indices.rows() : indices.count()),
             "the plan's shape does not match the indices");
+  }
+
+  // `buffers` are any number that are like ref, then the indices and the updates.
+  Scatter(const Call& call, std::span<const Array> buffers) : Scatter(call, buffers.end()[-2]) {
     int64_t updates = checked_product(own_updates.count(), indices.example_updates());
     require(buffers.back().size == checked_product(updates, width),
             "the updates do not have the planned size");
@@ -44,8 +51,16 @@ struct Scatter {
 
   Range range(int64_t tile, int axis) const { return along(tiling.box(tile), axis); }
 
-  // Numbers the hits' updates as they lie in their buffer, which examples may share.
-  Hits& renumbered(Hits& hits) const {
+  // Readies hits for a rule. Their updates are numbered as they lie in their buffer, which
+  // examples may share.
+  Hits& prepared(Hits& hits) const {
+    hits.are_cached = rows_are_cached;
+    std::fill_n(hits.rows + hits.count, Hits::kMostAhead, 0);
+    if (hits.are_consecutive && own_updates.is_shared()) {
+      std::iota(hits.updates, hits.updates + hits.count, hits.updates[0]);
+      hits.are_consecutive = false;
+    }
+    if (!hits.are_consecutive) std::fill_n(hits.updates + hits.count, Hits::kMostAhead, 0);
     const int64_t each = indices.example_updates();
     for (int i = 0; i < hits.count && own_updates.is_shared();) {
       int64_t example = hits.updates[i] / each, shift = (own_updates[example] - example) * each;
@@ -67,6 +82,37 @@ struct Steps {
   std::function<void(void* out, Hits& hits, Range columns)> apply;
   std::function<void(void* out, const void* copy, Range elements)> merge;
   std::function<void(Range elements)> finish = {};  // If any, once all their updates are in.
+  bool sums_float32 = false;
+};
+
+// Applies hits to the rows and columns of `out` that one task alone writes.
+class Task {
+ public:
+  Task(const Scatter& s, const Steps& steps, void* out, Range rows, Range columns)
+      : scatter_(s), steps_(steps), out_(out) {
+    if (steps.sums_float32 && s.indices.example_updates() > Carries::kMostTerms) {
+      carries_.emplace(static_cast<float*>(out), s.width, rows, columns);
+    }
+  }
+
+  void apply(Hits& hits, Range columns) {
+    steps_.apply(out_, scatter_.prepared(hits), columns);
+    if (carries_) carries_->count(hits);
+  }
+
+  void apply(Range updates, Range rows, Range columns) {
+    scatter_.indices.for_hits(updates, rows, [&](Hits& hits, Range) { apply(hits, columns); });
+  }
+
+  void settle() {
+    if (carries_) carries_->settle();
+  }
+
+ private:
+  const Scatter& scatter_;
+  const Steps& steps_;
+  void* out_;
+  std::optional<Carries> carries_;
 };
 
 template <class Rule>
@@ -107,24 +153,21 @@ inline void by_rows(const Call& call, const Scatter& s, const Steps& steps, cons
     Range rows{s.range(tiles.begin, 0).begin, s.range(tiles.end - 1, 0).end};
     Range elements{rows.begin * s.width, rows.end * s.width};
     if (fresh) steps.start(out.data, elements);
-    auto apply = [&](Hits& hits, auto...) {
-      steps.apply(out.data, s.renumbered(hits), {0, s.width});
-    };
-    bins ? bins->for_hits(owner, apply)
-         : s.indices.for_hits(s.indices.updates_for(rows), rows, apply);
+    const Range columns{0, s.width};
+    Task task(s, steps, out.data, rows, columns);
+    bins ? bins->for_hits(owner, [&](Hits& hits) { task.apply(hits, columns); })
+         : task.apply(s.indices.updates_for(rows), rows, columns);
+    task.settle();
     if (steps.finish) steps.finish(elements);
   });
 }
 
-inline void apply_updates(const Scatter& s, const Steps& steps, void* out, Range updates,
-                          Range columns) {
-  s.indices.for_hits(updates, {0, s.indices.rows()},
-                     [&](Hits& hits, Range) { steps.apply(out, s.renumbered(hits), columns); });
-}
-
 inline void by_columns(const Scatter& s, const Steps& steps, const Array& out) {
   s.workers.run(s.tiling.grid[1], [&](int64_t tile, int64_t) {
-    apply_updates(s, steps, out.data, {0, s.indices.count()}, s.range(tile, 1));
+    const Range rows{0, s.indices.rows()}, columns = s.range(tile, 1);
+    Task task(s, steps, out.data, rows, columns);
+    task.apply({0, s.indices.count()}, rows, columns);
+    task.settle();
   });
 }
 
@@ -132,13 +175,15 @@ inline void by_updates(const Call& call, const Scatter& s, const Steps& steps, c
   int64_t count = call.integer("copies");
   require(0 <= count && count < s.tiling.tiles(), "there are more copies than tiles");
   Scratch<std::byte> copies(count, out.bytes());
-  s.workers.run(count + 1, [&](int64_t task, int64_t) {
-    void* target = task ? copies[task - 1] : out.data;
-    if (task) steps.start(target, {0, out.size});
-    Range tiles = even_part(s.tiling.tiles(), count + 1, task);
+  s.workers.run(count + 1, [&](int64_t part, int64_t) {
+    void* target = part ? copies[part - 1] : out.data;
+    if (part) steps.start(target, {0, out.size});
+    const Range rows{0, s.indices.rows()}, tiles = even_part(s.tiling.tiles(), count + 1, part);
+    Task task(s, steps, target, rows, {0, s.width});
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      apply_updates(s, steps, target, s.range(tile, 0), s.range(tile, 1));
+      task.apply(s.range(tile, 0), rows, s.range(tile, 1));
     }
+    task.settle();
   });
   if (!count) return;
   in_pieces(s.workers, out, [&](Range elements) {
@@ -170,12 +215,12 @@ void gather(const Scatter& s, Rule rule, const Array& out,
     const Range columns = s.range(tile, 1);
     auto row_of = [&](int64_t update) { return rule.target(0, update * s.width + columns.begin); };
     s.indices.for_hits(s.range(tile, 0), {0, s.indices.rows()}, [&](Hits& hits, Range seen) {
-      apply(rule, hits, s.width, columns);
+      apply(rule, s.prepared(hits), s.width, columns);
       bool is_one_run = hits.count == seen.size() && columns.size() == s.width;
       if (finish && is_one_run) finish(row_of(seen.begin), seen.size() * s.width);
       if (is_one_run) return;
       for (int64_t update = seen.begin, i = 0; update < seen.end; ++update) {
-        if (i == hits.count || hits.updates[i] != update) {
+        if (i == hits.count || hits.update(i) != update) {
           std::fill_n(row_of(update), columns.size(), typename Rule::Out{});
         } else if (++i, finish) {
           finish(row_of(update), columns.size());

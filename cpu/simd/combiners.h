@@ -37,13 +37,12 @@ struct Sum {
   }
 };
 
-// Returns visit(Combiner{}) for the combiner that Python's `COMBINERS` gives this number. Floats
-// are summed in float64, so that no number of terms costs accuracy.
+// Returns visit(Combiner{}) for the combiner that Python's `COMBINERS` gives this number.
 template <class T, class Visit>
 auto with_combiner(int64_t number, Visit visit) {
   if (number == 0) return visit(Extreme<T, true>{});
   if (number == 1) return visit(Extreme<T, false>{});
-  if (number == 2) return visit(Sum<std::conditional_t<std::is_integral_v<T>, T, double>>{});
+  if (number == 2) return visit(Sum<std::conditional_t<kIs16BitFloat<T>, float, T>>{});
   throw std::invalid_argument("unknown combiner");
 }
 

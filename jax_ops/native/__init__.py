@@ -35,4 +35,4 @@ BACKEND = Backend(
 )
 
 # On import, so that a `jax.export` program finds its kernels.
-library.register([*BACKEND.kernels, "sort_edges"])
+library.register([*BACKEND.kernels, "count_hits", "sort_edges"])

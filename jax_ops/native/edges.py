@@ -59,6 +59,7 @@ def _call(kernel: str, edges: Edges, result: Any, plan: ScatterPlan, **options: 
         fields=[*map(Edges._fields.index, present)],
         heads=heads,
         chain=plan.chain,
+        cached=plan.cached,
         sorted=isinstance(plan, SortedPlan),
         **sizes,
         **options,

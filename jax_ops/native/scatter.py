@@ -34,7 +34,10 @@ def scatter(
     in_place = not plan.problem.fresh
     operands = (ref, indices, updates) if in_place else (indices, updates)
     attributes = _attributes(ref, indices, updates, batch_rank, plan)
+    if plan.problem.counts:
+        return call("count_hits", [indices], [(ref.shape, ref.dtype)], plan, **attributes)[0]
     attributes["combiner"] = COMBINERS.index(combiner)
+    attributes["in_float64"] = plan.problem.result_itemsize == 8
     return call("scatter", operands, [(ref.shape, ref.dtype)], plan, in_place, **attributes)[0]
 
 
@@ -104,4 +107,5 @@ def _attributes(
         "owners": plan.owners,
         "chunk": plan.chunk,
         "copies": plan.copies,
+        "cached": plan.cached,
     }

@@ -87,11 +87,16 @@ def _traced(
 
 
 def scatter_into(
-    start: Array, ids: Array, data: Array, combiner: Combiner, segments: Segments
+    start: Array,
+    ids: Array,
+    data: Array,
+    combiner: Combiner,
+    segments: Segments,
+    counts: bool = False,
 ) -> Array:
     """`start` holds the combiner's identity."""
     kernel = (ScatterAdd if combiner == ADD else Scatter)(
-        segments.dispatch, ids.ndim, combiner, False, expects_sorted=segments.expects_sorted
+        segments.dispatch, ids.ndim, combiner, False, counts, expects_sorted=segments.expects_sorted
     )
     return apply(kernel, start, segments.indices(ids), data)[0]
 
@@ -100,7 +105,9 @@ def _count_entries(ids: Array, reduction: str, segments: Segments) -> Array:
     """Only a mean needs more than to know whether there are any."""
     combiner, dtype = (ADD, "uint32") if reduction == "mean" else (MAX, "bool")
     ones = jnp.ones_like(ids, dtype)
-    return scatter_into(jnp.zeros(segments.number, dtype), ids, ones, combiner, segments)
+    return scatter_into(
+        jnp.zeros(segments.number, dtype), ids, ones, combiner, segments, counts=True
+    )
 
 
 def _edges(
@@ -137,7 +144,7 @@ def _edges(
 def _narrowed(indices: Array, bound: int) -> Array:
     """In int32. Those that lie outside stay there."""
     if indices.dtype.itemsize == 8:
-        indices = jnp.where(is_under(indices, bound), indices.astype(np.int32), -1)
+        indices = jnp.clip(indices, -(indices.dtype.kind == "i"), jnp.asarray(bound, indices.dtype))
     return indices.astype(np.int32)
 
 

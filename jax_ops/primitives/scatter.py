@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..common.batches import summed_to
-from ..common.combiners import Combiner
+from ..common.combiners import ADD, Combiner
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes
@@ -25,6 +25,8 @@ class Scatter(Indexed):
     ref_is_data: bool = True
     """False promises that ref holds only the combiner's identity. It then takes no share of the
     gradient, and a kernel need not read it."""
+    counts: bool = False
+    """True promises also that each update is one uint32 or bool, of value 1."""
 
     key = "scatter"
 
@@ -37,7 +39,10 @@ class Scatter(Indexed):
         return Signature([ref.labels, indices, updates.labels], [ref])
 
     def problem(self, types: Types) -> ScatterProblem:
-        return self._problem(types, types[0].dtype.itemsize, fresh=not self.ref_is_data)
+        dtype = types[0].dtype
+        rounds = self.combiner == ADD and bool(jnp.issubdtype(dtype, jnp.floating))
+        traits = {"fresh": not self.ref_is_data, "counts": self.counts, "rounds": rounds}
+        return self._problem(types, dtype.itemsize, **traits)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, batch_rank=self._batch_rank(operands[1]), combiner=self.combiner)]

@@ -30,11 +30,6 @@ class ScatterAdd(Scatter):
 
     linear_in = (0, 2)
 
-    def problem(self, types: Types) -> ScatterProblem:
-        dtype = types[0].dtype
-        rounds = bool(jnp.issubdtype(dtype, jnp.floating))
-        return self._problem(types, dtype.itemsize, fresh=not self.ref_is_data, rounds=rounds)
-
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         return self.bind(*operands), self.residuals_among(operands)
 

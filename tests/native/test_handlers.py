@@ -16,12 +16,13 @@ _UNIT, _PAIRS = (1, 1, 1, 1, 0, 1), (4, 2, 2, 2, 0, 1)
 _WINDOWS = {"depth": _UNIT, "height": _UNIT, "width": _PAIRS}
 _ONE_EXAMPLE = {"batch": 1, "values_batch": 1, "argmax_batch": 1}
 _SCATTER = {"batch": 1, "bounds": (3,), "strategy": 0, "owners": 0, "chunk": 0, "copies": 0}
-_SCATTER |= {"indices_batch": 1, "updates_batch": 1}
+_SCATTER |= {"indices_batch": 1, "updates_batch": 1, "cached": 0, "in_float64": 0}
 _ROWS, _UPDATES = np.array([[2], [0]], _I32), np.array([[1, 2], [3, 4]], _F32)
 _RESULT = np.array([[3, 9], [9, 9], [9, 2]], _F32)
 
 _RECEIVERS, _SENDERS = np.array([2, 0], _I32), np.array([1, 1], _I32)
 _GRAPH = {"shape": (2, 2), "rows": 3, "source_rows": 2, "heads": 1, "chain": 2, "sorted": 0}
+_GRAPH |= {"cached": 0}
 
 # For each kernel, a sound call: its operands, its attributes, and its result.
 _CALLS = {
@@ -86,6 +87,7 @@ _CALLS = {
         {"shape": (2, 2), "combiner": 0, **_SCATTER},
         np.array([[3, 4], [-np.inf, -np.inf], [1, 2]], _F32),
     ),
+    "count_hits": ([_ROWS], {"shape": (2, 1), **_SCATTER}, np.array([1, 0, 1], np.uint32)),
     "gather_rows": ([_RESULT, _ROWS], {"shape": (2, 2), **_SCATTER}, _RESULT[_ROWS[:, 0]]),
     "scatter_arg": (
         [_ROWS, _UPDATES],

@@ -66,6 +66,25 @@ def test_a_sum_keeps_its_accuracy_over_many_terms(backend, width):
     assert_close(result, np.outer([0, 1 + 2999 * 2.0**-25], np.ones(width)), "float32")
 
 
+@only("native")
+@pytest.mark.parametrize("strategy", ["elements", "columns", "rows", "sorted"])
+@pytest.mark.parametrize("order", [np.sort, np.asarray])
+def test_long_sums_are_accurate_and_other_rows_keep_their_bits(backend, strategy, order):
+    """Each row's small terms come to 0.1% of its total, and none alone would change that."""
+    count, small = 100_000, 2.0**-25
+    rows = order(np.random.default_rng(0).choice(np.int32([0, 3, 4]), count))
+    expected = 1 + np.bincount(rows) * small
+    for width in (1, 3, 43):
+        ref, updates = np.ones((5, width), np.float32), np.full((count, width), small, np.float32)
+        ref[1] = -0.0
+        dispatch = backend.tiny(strategy=strategy)
+        result = scatter_nd_add(ref, rows[:, None], updates, implementation=dispatch)
+        assert_same(result[1], ref[1])
+        assert np.signbit(result[1]).all()
+        np.testing.assert_allclose(result[2:].T, np.tile(expected[2:], (width, 1)), rtol=5e-5)
+        np.testing.assert_allclose(result[0], expected[0], rtol=5e-5)
+
+
 @only("xla", "native")
 def test_ref_may_be_the_very_array_of_the_indices(backend):
     scatter = jax.jit(lambda p, u: scatter_nd_max(p, p, u, implementation=backend.dispatch))

@@ -16,7 +16,9 @@ _SORT_BYTES = 32
 """The traffic of sorting one edge."""
 _LEAST_DIGIT_BITS = 11
 """The cache then holds a line for each value of a digit."""
-_MOST_COPIED_WIDTH = 16
+_MOST_COPIED_WIDTH, _MOST_UNCACHED_WIDTH = 16, 4
+_CORES_PER_COPY = 3
+"""Sorting needs about this many cores to keep up with one that adds to a copy."""
 _COPY_PER_SCRATCH = 4
 
 
@@ -34,13 +36,13 @@ def plan_edges(problem: EdgeProblem, profile: Profile, forced: str | None) -> Sc
     cores = profile.cores_for(_traffic(problem, profile))
     if problem.gathers:
         return _plan_as_given(problem, profile, "gather", cores, profile.tiles_for(cores))
+    # Narrow messages cost less to add to copies of the result than to sort, even on fewer cores.
+    copies = max(1, min(cores, problem.count // problem.rows))
     is_small = caches_a_copy(profile, problem.rows * problem.width * 8)
-    # Narrow messages cost less to add to a copy of the result than to sort.
-    pays = (
-        is_small and problem.width <= _MOST_COPIED_WIDTH and cores * problem.rows <= problem.count
-    )
+    is_narrow = problem.width <= (_MOST_COPIED_WIDTH if is_small else _MOST_UNCACHED_WIDTH)
+    pays = is_narrow and cores <= copies * _CORES_PER_COPY
     if forced == "elements" or (pays and forced != "sorted"):
-        return _plan_as_given(problem, profile, "elements", cores, cores)
+        return _plan_as_given(problem, profile, "elements", copies, copies)
     return plan_sorted(problem, profile)
 
 
@@ -70,6 +72,8 @@ def _plan_as_given(
         workspace_bytes=0 if problem.gathers else tiles * problem.rows * problem.width * 8,
         problem=problem,
         chain=_MOST_CHAIN,
+        cached=(2 * problem.rows + problem.source_rows) * problem.row_bytes
+        <= 2 * profile.scratch_bytes,
     )
 
 

@@ -15,8 +15,9 @@ from ..profile import Profile, ceil_div, power_of_two_up_to, round_up
 from .edges import caches_a_copy, plan_sorted
 
 _SORTED_WIDTH = 32
-_CACHED_SORTED_WIDTH = 64
+_FLOAT64_WIDTH = 2
 _SPARSE = 4
+_TERMS_PER_CARRY = 256
 _TRAFFIC_PER_COPIED_BYTE = 6
 _MOST_CHUNK = 1 << 16
 _MOST_READERS = 4
@@ -30,22 +31,44 @@ _MOST_CACHES_BINNED = 2
 def plan_scatter(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
     if problem.rounds and _sorts(problem, profile, forced):
         return plan_sorted(problem, profile)
-    if not (problem.rounds or problem.ranks) or problem.itemsize == 8:
-        return _plan(problem, profile, forced)
-    # Sums are held in float64, and ranks in uint64.
-    plan = _plan(replace(problem, result_itemsize=8), profile, forced)
-    return replace(plan, workspace_bytes=plan.workspace_bytes + plan.problem.ref_bytes)
+    held = _as_held(problem)
+    plan = _plan(held, profile, forced)
+    workspace = plan.workspace_bytes + (held.ref_bytes if held != problem else 0)
+    if problem.rounds and held.result_itemsize == 4:
+        workspace += _carry_bytes(plan)
+    own_bytes = held.ref_bytes // (plan.tasks if plan.strategy in ("rows", "columns") else 1)
+    return replace(plan, workspace_bytes=workspace, cached=own_bytes <= 2 * profile.scratch_bytes)
+
+
+def _as_held(problem: ScatterProblem) -> ScatterProblem:
+    """Ranks are held in uint64. Sums are held in float32 with carries, or in float64 for many very
+    narrow updates, which would take as long to count as to add."""
+    in_float64 = problem.width <= _FLOAT64_WIDTH and problem.count >= problem.rows
+    least = 8 if problem.ranks or (problem.rounds and in_float64) else 4 if problem.rounds else 1
+    return replace(problem, result_itemsize=max(least, problem.result_itemsize))
+
+
+def _carry_bytes(plan: ScatterPlan) -> int:
+    """A task has a byte for each of its rows, and float64 carries for those that wrap it."""
+    problem, sharers = plan.problem, 1 if plan.strategy == "rows" else plan.cores
+    carried = min(sharers * problem.rows, problem.count // _TERMS_PER_CARRY)
+    return sharers * problem.rows + carried * problem.width * 8
 
 
 def _sorts(problem: ScatterProblem, profile: Profile, forced: str | None) -> bool:
-    """Sorting lets a sum of wide rows stay in registers, and spares it a float64 copy of ref."""
+    """Sorted, a sum of wide rows stays in registers, and a sparse one visits no other rows."""
     if "sorted" not in profile.strategies or max(problem.count, problem.rows) >= 2**31:
         return False
     if forced in (*SCATTERING, "sorted"):
         return forced == "sorted"
-    is_cached = caches_a_copy(profile, problem.rows * problem.width * 8)
-    is_sparse = problem.count * _SPARSE < problem.rows and problem.itemsize < 8
-    return is_sparse or problem.width >= (_CACHED_SORTED_WIDTH if is_cached else _SORTED_WIDTH)
+    held = _as_held(problem)
+    for_every_row = held.ref_bytes if held != problem else problem.rows * (not problem.fresh)
+    if for_every_row > _SPARSE * problem.traffic and problem.itemsize < 8:
+        return True
+    return (
+        problem.width >= _SORTED_WIDTH
+        and held.ref_bytes > _MOST_CACHES_BINNED * profile.cache_bytes
+    )
 
 
 def _plan(problem: ScatterProblem, profile: Profile, forced: str | None) -> ScatterPlan:
@@ -63,6 +86,7 @@ def _choose(problem: ScatterProblem, profile: Profile, cores: int) -> str:
         return "columns"
     copies_pay = (cores - 1) * problem.ref_bytes * _TRAFFIC_PER_COPIED_BYTE <= problem.traffic
     cached = caches_a_copy(profile, problem.ref_bytes)
+    cached |= not profile.outgrows_cache(2 * cores * problem.ref_bytes)
     return by_updates(problem) if cores == 1 or (copies_pay and cached) else "rows"
 
 

@@ -32,6 +32,8 @@ class ScatterPlan(Plan):
     """Private copies of ref, which are merged at the end."""
     chain: int = 0
     """How many sorted updates a thread folds before it carries their last run on."""
+    cached: bool = False
+    """On a CPU, whether a task's rows stay in its core's cache, so that it need not prefetch."""
 
     @property
     def tasks(self) -> int:
@@ -68,6 +70,8 @@ class ScatterProblem(Problem):
     """Whether it adds floats, whose rounding errors must not grow with the number of terms."""
     ranks: bool = False
     """Whether the result is the winning update's position, which is sought beside its value."""
+    counts: bool = False
+    """Whether every update is 1, so that a kernel need not read them."""
     expects_sorted: bool = False
     """Whether the caller hints that the indices are in order."""
 
