@@ -69,13 +69,14 @@ def call(
     attributes = {"shape": plan.shape, "tile": plan.tile, "cores": plan.cores} | attributes
     custom_call = jax.ffi.ffi_call(
         f"{load()}.{kernel}",
-        [jax.ShapeDtypeStruct(*result) for result in results],
+        [jax.ShapeDtypeStruct(shape if in_place else (prod(shape),), t) for shape, t in results],
         input_output_aliases={0: 0} if in_place else None,
     )
     lists = {name: np.array(value, np.int64, ndmin=1) for name, value in attributes.items()}
-    # A kernel needs no shapes, and XLA copies a bfloat16 operand that has just gained an axis.
+    # A kernel needs no shapes, and XLA may copy an array that gains or loses an axis of length 1.
     flat = [operand.ravel() for operand in operands[in_place:]]
-    return list(custom_call(*operands[:in_place], *flat, **lists))
+    written = custom_call(*operands[:in_place], *flat, **lists)
+    return [x.reshape(shape) for x, (shape, _) in zip(written, results, strict=True)]
 
 
 def batches(rank: int, **operands: Any) -> dict[str, Any]:

@@ -50,6 +50,18 @@ def test_scatter_is_in_place_in_a_loop_under_vmap_and_on_shards(backend):
 
 
 @pytest.mark.quick
+@only("native")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("shape", "layout"), [((6, 1, 64, 64), "NCHW"), ((6, 64, 64, 1), "NHWC")])
+def test_a_pool_of_one_channel_is_not_copied(backend, dtype, shape, layout):
+    def pool(x):
+        return jax_ops.avg_pool2d(x, 2, data_format=layout, implementation=backend.dispatch)
+
+    compiled = jax.jit(pool).lower(ShapeDtypeStruct(shape, dtype)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes == 0
+
+
+@pytest.mark.quick
 @pytest.mark.parametrize("operator", [jax_ops.max_pool3d, jax_ops.max_pool3d_with_argmax])
 def test_differentiated_pool_keeps_argmax_and_not_x(operator, backend):
     x = ShapeDtypeStruct((1, 2, 4, 8, 8), np.float32)
