@@ -38,6 +38,11 @@ struct Maxima {
       return;
     }
 #endif
+    if constexpr (!kWithArgmax) {  // Compilers make a max instruction of the first select.
+      auto higher = tap > value ? tap : value;
+      value = tap == tap ? higher : tap;
+      return;
+    }
     auto wins = (tap > value) | (tap != tap);
     value = wins ? tap : value;
     index = wins ? tap_index : index;

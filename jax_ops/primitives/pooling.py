@@ -84,6 +84,8 @@ class MaxPool(Pooling):
         if self.index_dtype is not None:
             results = self.bind(*operands)
             return results, results[1:]
+        if self._why_unpooled() and not self.dispatch.implementation:
+            return self.bind(*operands), []
         index_dtype = narrowest_index(self.name, prod(self._inputs))
         y, argmax = MaxPool(self.dispatch, self.channels_last, self.windows, index_dtype).bind(
             *operands
@@ -91,6 +93,8 @@ class MaxPool(Pooling):
         return [y], [argmax]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
+        if not residuals:  # Nothing was pooled.
+            return cotangents
         return MaxPoolGrad(self.dispatch, self.channels_last, self.windows).bind(
             cotangents[0], *residuals
         )

@@ -15,7 +15,8 @@ _BOUNDS_COST = 0.1
 
 def plan_pool(problem: PoolProblem, profile: Profile, forced: str | None) -> PoolPlan:
     """Rows that are pooled whole run on into each other, since short ones fill no vector."""
-    return pooling.plan_pool(problem.with_whole_axes_merged(), profile, forced)
+    problem = problem.with_unpooled_rows_as_channels().with_whole_axes_merged()
+    return pooling.plan_pool(problem, profile, forced)
 
 
 def plan_unpool(problem: UnpoolProblem, profile: Profile, forced: str | None) -> UnpoolPlan:

@@ -125,6 +125,21 @@ class PoolProblem(Problem):
         space = (w.outputs_over(n) if self.backward else w.inputs_under(n) for w, n in sides)
         return (tile[0], *space, tile[4])
 
+    def with_unpooled_rows_as_channels(self) -> "PoolProblem":
+        """A last axis whose windows copy it only multiplies the channels, if there is no argmax."""
+        *outer, row = self.windows
+        is_divided = self.divisors and self.divisors[2] not in (None, (1, 1))
+        if self.index_itemsize or is_divided or not row.is_identity:
+            return self
+        shifted = replace(
+            self,
+            windows=(UNIT, *outer),
+            channels=row.inputs * self.channels,
+            divisors=self.divisors and ((1, 1), *self.divisors[:2]),
+            unmerged=self.unmerged or self.written_shape[1:4],
+        )
+        return shifted if outer[0] == UNIT == outer[1] else shifted.with_unpooled_rows_as_channels()
+
     def with_whole_axes_merged(self) -> "PoolProblem":
         """Where one window covers a whole row, it runs on into the next, so the two axes are one.
 
