@@ -61,8 +61,10 @@ def scatter_rows(
         numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(ref, indices))
         return scatter(ref, indices, updates, numbers, mode="drop")
 
-    # XLA updates ref in place even if the indices are the same array, so they become a new one.
-    return map_batch(into, batch_rank, ref, jnp.maximum(_signed(indices), -1), updates)
+    indices = _signed(indices)
+    if indices.dtype == ref.dtype:  # XLA updates ref in place even if the two are one array.
+        indices = jnp.maximum(indices, -1)
+    return map_batch(into, batch_rank, ref, indices, updates)
 
 
 def flat_rows(ref: Array, indices: Array, batch_rank: int) -> Array:

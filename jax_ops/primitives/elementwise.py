@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
+from ..common.batches import summed_to
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
 from ..core.signature import Result, Signature
@@ -66,9 +67,7 @@ class ThresholdGrad(_Thresholding):
     flat_in_residuals = True
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        (passed,) = self.bind(*cotangents, *residuals)
-        repeated = tuple(axis for axis, n in enumerate(types[0].shape) if n != passed.shape[axis])
-        return [jnp.sum(passed, repeated, keepdims=True) if repeated else passed, None]
+        return [summed_to(types[0], *self.bind(*cotangents, *residuals)), None]
 
 
 @register

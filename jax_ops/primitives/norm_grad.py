@@ -17,7 +17,7 @@ from ..core.sharding import MeshAxes
 from ..core.signature import Result, Signature
 from ..tiling.problems.elementwise import ElementwiseProblem
 
-_LARGE_BYTES = 32 << 20
+_LARGE_BYTES = 16 << 20
 """A smaller gradient reuses memory. XLA then writes it as fast, and can fuse it with others."""
 _SHARED_BYTES = 256 << 10
 """From about here XLA shares a loop among CPU cores. If they get unequal parts it takes one element

@@ -155,7 +155,7 @@ def test_the_gradient_is_in_range_though_cotangent_over_norm_is_not(backend, axi
 @only("native")
 @pytest.mark.parametrize(
     ("rows", "axis", "kernels"),
-    [(2**13 - 1, None, 1), (2**13, None, 2), (63, 1, 1), (64, 1, 1), (65, 1, 2)],
+    [(2**12 - 1, None, 1), (2**12, None, 2), (63, 1, 1), (64, 1, 1), (65, 1, 2)],
 )
 def test_by_default_only_a_large_gradient_takes_a_kernel(backend, rows, axis, kernels):
     gradient = jax.grad(lambda x: euclidean_norm(x, axis).sum())
