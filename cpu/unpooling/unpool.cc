@@ -22,13 +22,12 @@ struct Part {
   int64_t writers, channels;
   uint64_t volume, first, count;
   const Bounds* bounds = nullptr;  // Of each block, if other tiles share the example.
-
-  int64_t block_writers() const { return ceil_div(kBlockElements, channels); }
-  int64_t blocks() const { return ceil_div(writers, block_writers()); }
+  int64_t block_writers = ceil_div(kBlockElements, channels);
+  int64_t blocks = ceil_div(writers, block_writers);
 
   Range elements(int64_t block) const {
-    int64_t begin = block * block_writers();
-    return {begin * channels, std::min(begin + block_writers(), writers) * channels};
+    int64_t begin = block * block_writers;
+    return {begin * channels, std::min(begin + block_writers, writers) * channels};
   }
   bool is_named_in(int64_t block) const {
     return !bounds || (bounds[block].high >= first && bounds[block].low < first + count);
@@ -41,19 +40,18 @@ struct Part {
 // the writes land on memory that was just zeroed and is still in the cache.
 template <class T, class Index>
 void write_in_order(const Part part, const T* y, const Index* argmax, T* out) {
-  constexpr uint64_t kElementsAhead = 4096;
   uint64_t zeroed = 0;
   auto zero_up_to = [&](uint64_t end) {
     std::fill(out + zeroed * part.channels, out + end * part.channels, T{});
     zeroed = end;
   };
-  for (int64_t block = 0, blocks = part.blocks(); block < blocks; ++block) {
+  for (int64_t block = 0; block < part.blocks; ++block) {
     if (!part.is_named_in(block)) continue;
     const Range elements = part.elements(block);
     for (int64_t i = elements.begin, channel = 0; i < elements.end; ++i) {
       uint64_t offset = argmax[i] - part.first;
       if (offset >= zeroed && offset < part.count) [[unlikely]] {
-        zero_up_to(std::min(offset + 1 + kElementsAhead / part.channels, part.count));
+        zero_up_to(std::min(offset + 1 + part.block_writers, part.count));
       }
       if (offset < zeroed) out[offset * part.channels + channel] = y[i];
       if (++channel == part.channels) channel = 0;
@@ -62,13 +60,23 @@ void write_in_order(const Part part, const T* y, const Index* argmax, T* out) {
   zero_up_to(part.count);
 }
 
+// For a whole volume that is zeroed already.
+template <class T, class Index>
+void write_into_zeros(const Part part, const T* y, const Index* argmax, T* out) {
+  for (int64_t i = 0, channel = 0; i < part.writers * part.channels; ++i) {
+    if (uint64_t place = argmax[i]; place < part.volume)
+      out[place * part.channels + channel] = y[i];
+    if (++channel == part.channels) channel = 0;
+  }
+}
+
 // Gives each element's gradient to its last writer, and 0 to the others. It reads argmax backwards,
 // so the first writer to claim an element is the one that wrote it last.
 template <class T, class Index>
 void read_for_last_writers(const Part part, const T* grad, const Index* argmax, T* out,
                            uint8_t* claimed) {
   std::fill_n(claimed, ceil_div(part.count * part.channels, 8), 0);
-  for (int64_t block = part.blocks() - 1; block >= 0; --block) {
+  for (int64_t block = part.blocks - 1; block >= 0; --block) {
     if (!part.is_named_in(block) && !part.takes_strays_of(block)) continue;
     const Range elements = part.elements(block);
     for (int64_t i = elements.end - 1, channel = 0; i >= elements.begin; --i) {
@@ -131,15 +139,15 @@ struct Unpooling {
   // examples.
   std::vector<Bounds> find_bounds(const Array& argmax, const Workers& workers) const {
     const Part whole{writers, channels, 0, 0, 0};
-    std::vector<Bounds> bounds(tiling.grid[1] > 1 ? examples.count().argmax * whole.blocks() : 0);
+    std::vector<Bounds> bounds(tiling.grid[1] > 1 ? examples.count().argmax * whole.blocks : 0);
     if (bounds.empty()) return bounds;
     Types<int32_t, int64_t>::dispatch(argmax.dtype, [&]<class Index>(Index) {
       workers.run(tiling.tiles(), [&](int64_t task, int64_t) {
         for (auto [block, end] = even_part(bounds.size(), tiling.tiles(), task); block < end;
              ++block) {
-          const Index* indices = argmax.as<Index>() + block / whole.blocks() * writers * channels;
+          const Index* indices = argmax.as<Index>() + block / whole.blocks * writers * channels;
           std::make_unsigned_t<Index> low = -1, high = 0;
-          for (auto [i, last] = whole.elements(block % whole.blocks()); i < last; ++i) {
+          for (auto [i, last] = whole.elements(block % whole.blocks); i < last; ++i) {
             low = std::min<decltype(low)>(low, indices[i]);
             high = std::max<decltype(high)>(high, indices[i]);
           }
@@ -150,10 +158,10 @@ struct Unpooling {
     return bounds;
   }
 
-  // Calls visit(part, its example's values, argmax and result, the worker). Values are only moved,
-  // so they are taken as unsigned integers of their size.
-  template <class Visit>
-  void for_parts(const Call& call, const Workers& workers, Visit visit) const {
+  // Calls begin(examples) for each tile, and then for each example visit(part, its values, argmax
+  // and result, the worker). Values are only moved, so they are taken as unsigned integers.
+  template <class Begin, class Visit>
+  void for_parts(const Call& call, const Workers& workers, Begin begin, Visit visit) const {
     const Array &values = call.operands[0], &argmax = call.operands[1], &out = call.results[0];
     const std::vector<Bounds> bounds = find_bounds(argmax, workers);
     DType bits{DType::kUnsigned, out.dtype.bytes};
@@ -163,9 +171,10 @@ struct Unpooling {
           Box box = tiling.box(tile);
           Part part{writers, channels, uint64_t(volume), uint64_t(box.origin[1]),
                     uint64_t(box.extent[1])};
+          begin(along(box, 0));
           for (auto [example, end] = along(box, 0); example < end; ++example) {
             auto own = examples[example];
-            if (!bounds.empty()) part.bounds = &bounds[own.argmax * part.blocks()];
+            if (!bounds.empty()) part.bounds = &bounds[own.argmax * part.blocks];
             visit(part, values.as<T>() + own.values * values_size,
                   argmax.as<Index>() + own.argmax * writers * channels,
                   out.as<T>() + example * result_size, worker);
@@ -179,10 +188,19 @@ struct Unpooling {
 }  // namespace
 
 void unpool(const Call& call) {
-  auto write = [](Part part, auto* y, auto* argmax, auto* out, int64_t) {
+  const Unpooling unpooling(call, /*backward=*/false);
+  // A tile of several whole examples fits the cache, and each may be too short to zero alone.
+  const bool zeroes_tiles = unpooling.tiling.tile[0] > 1 && unpooling.tiling.grid[1] == 1;
+  const int64_t bytes = unpooling.result_size * itemsize(call.results[0].dtype);
+  auto zero = [&](Range examples) {
+    if (!zeroes_tiles) return;
+    std::fill_n(call.results[0].as<char>() + examples.begin * bytes, examples.size() * bytes, 0);
+  };
+  auto write = [&](const Part& part, auto* y, auto* argmax, auto* out, int64_t) {
+    if (zeroes_tiles) return write_into_zeros(part, y, argmax, out);
     write_in_order(part, y, argmax, out + part.first * part.channels);
   };
-  Unpooling(call, /*backward=*/false).for_parts(call, Workers(call), write);
+  unpooling.for_parts(call, Workers(call), zero, write);
 }
 
 void unpool_grad(const Call& call) {
@@ -190,11 +208,11 @@ void unpool_grad(const Call& call) {
   Workers workers(call);
   Scratch<uint8_t> claimed(workers.count(),
                            ceil_div(unpooling.tiling.tile[1] * unpooling.channels, 8));
-  auto read = [&](Part part, auto* grad, auto* argmax, auto* out, int64_t worker) {
+  auto read = [&](const Part& part, auto* grad, auto* argmax, auto* out, int64_t worker) {
     if (try_to_read_distinct(part, grad, argmax, out)) return;
     read_for_last_writers(part, grad + part.first * part.channels, argmax, out, claimed[worker]);
   };
-  unpooling.for_parts(call, workers, read);
+  unpooling.for_parts(call, workers, [](Range) {}, read);
 }
 
 }  // namespace jax_ops
