@@ -84,7 +84,7 @@ class MaxPool(Pooling):
         if self.index_dtype is not None:
             results = self.bind(*operands)
             return results, results[1:]
-        if self._why_unpooled() and not self.dispatch.implementation:
+        if self._why_unpooled() and self.dispatch.implementation in (None, "xla"):
             return self.bind(*operands), []
         index_dtype = narrowest_index(self.name, prod(self._inputs))
         y, argmax = MaxPool(self.dispatch, self.channels_last, self.windows, index_dtype).bind(

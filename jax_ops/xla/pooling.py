@@ -12,32 +12,41 @@ from ..common.combiners import MAX
 from ..common.indexing import gather_or_zero
 from ..common.numerics import sum_dtype
 from ..tiling.adaptive import AnyWindow
-from .windows import are_short, reduce_windows
+from .windows import are_short, reduce_windows, slides
 
 
 def pool(
     x: Array, *, windows: tuple[AnyWindow, ...], channels_last: bool, index_dtype: np.dtype | None
 ) -> list[Array]:
     """Returns y, and argmax if there is an `index_dtype`."""
-    first, lowest = x.ndim - 3 - channels_last, MAX.identity(x.dtype)
-    if index_dtype is None and _suits_integers(x.dtype, windows):
-        return [_through_integers(x, windows, first)]
+    first = x.ndim - 3 - channels_last
     if index_dtype is None:
-        return reduce_windows([x], [lowest], MAX.step, windows, first)
+        return [_maxima(x, windows, first)]
     volume = x.shape[first : first + 3]
     indices = lax.iota(index_dtype, prod(volume)).reshape(volume)
     indices = lax.broadcast_in_dim(indices, x.shape, range(first, first + 3))
-    nothing = [lowest, np.array(-1, index_dtype)]
+    nothing = [MAX.identity(x.dtype), np.array(-1, index_dtype)]
     return reduce_windows([x, indices], nothing, _winner, windows, first)
 
 
-def _suits_integers(dtype: np.dtype, windows: tuple[AnyWindow, ...]) -> bool:
-    """Converting pays off over many taps, or where each comparison would convert anyway."""
-    return jnp.issubdtype(dtype, jnp.floating) and (dtype.itemsize == 2 or not are_short(windows))
+def _maxima(x: Array, windows: tuple[AnyWindow, ...], first: int) -> Array:
+    """XLA takes a vector of maxima at a time only with its own `max`, which may drop a NaN."""
+    if not jnp.issubdtype(x.dtype, jnp.floating) or (x.dtype.itemsize > 2 and are_short(windows)):
+        return reduce_windows([x], [MAX.identity(x.dtype)], MAX.step, windows, first)[0]
+    if x.dtype.itemsize > 2 and not any(map(slides, windows)):
+        return _beside_squares(x, windows, first)
+    return _through_integers(x, windows, first)
+
+
+def _beside_squares(x: Array, windows: tuple[AnyWindow, ...], first: int) -> Array:
+    """A sum of squares is NaN only if a term is. XLA's plain reductions repay the second pass."""
+    (best,) = reduce_windows([x], [MAX.identity(x.dtype)], lax.max, windows, first)
+    (total,) = reduce_windows([x * x], [np.zeros((), x.dtype)], lax.add, windows, first)
+    return jnp.where(jnp.isnan(total), total, best)
 
 
 def _through_integers(x: Array, windows: tuple[AnyWindow, ...], first: int) -> Array:
-    """XLA takes a vector of maxima at a time only with its own `max`, which may drop a NaN."""
+    """Converting pays off over many taps, or where each comparison would convert anyway."""
     integer = np.dtype(f"i{x.dtype.itemsize}")
     highest, infinity = np.iinfo(integer).max, np.array(np.inf, x.dtype).view(integer)
 

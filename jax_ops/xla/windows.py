@@ -39,7 +39,7 @@ def reduce_windows(
         arrays = [jnp.expand_dims(x, whole) for x in reducer.along(whole, arrays)]
         axes = {axis: window for axis, window in axes.items() if axis not in whole}
     sliding = {axis: window for axis, window in axes.items() if isinstance(window, Window)}
-    if not all(map(_are_end_to_end, sliding.values())):
+    if any(map(slides, sliding.values())):
         arrays = reducer.sliding(sliding, arrays)
         axes = {axis: window for axis, window in axes.items() if axis not in sliding}
         unroll = False
@@ -108,6 +108,14 @@ def are_short(windows: Sequence[AnyWindow]) -> bool:
     return not jax.export.is_symbolic_dim(taps) and taps <= _MOST_UNROLLED
 
 
+def slides(window: AnyWindow) -> bool:
+    """Whether it takes `reduce_window`. Other windows come of a reshape, slices or a gather."""
+    if not isinstance(window, Window) or window.is_identity or _is_whole(window):
+        return False
+    tiles = (window.size, window.padding, window.dilation) == (window.stride, 0, 1)
+    return not (tiles and window.outputs * window.size == window.inputs)
+
+
 def padding_of(window: Window) -> tuple[int, int]:
     after = window.inputs_under(window.outputs) - window.padding - window.inputs
     return window.padding, jax.core.max_dim(after, 0)
@@ -134,12 +142,6 @@ def _is_whole(window: AnyWindow) -> bool:
         0,
         1,
     )
-
-
-def _are_end_to_end(window: Window) -> bool:
-    """Whether a reshape gives the windows."""
-    tiles = (window.size, window.padding, window.dilation) == (window.stride, 0, 1)
-    return _is_whole(window) or (tiles and window.outputs * window.size == window.inputs)
 
 
 def _has_few_outputs(window: AdaptiveWindow) -> bool:
