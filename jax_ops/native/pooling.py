@@ -4,11 +4,13 @@ from dataclasses import astuple
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..common.windows import as_float
 from ..tiling.adaptive import AnyWindow, Divisor
+from ..tiling.cpu.pooling import two_passes
 from ..tiling.problems.pooling import PoolPlan
 from .library import batches, call
 
@@ -22,8 +24,18 @@ def pool(
     plan: PoolPlan,
 ) -> list[Array]:
     shape = plan.result_shape(x.shape, channels_last)
-    results = [(shape, dtype) for dtype in (x.dtype, index_dtype) if dtype is not None]
-    return call("pool", [x], results, plan, **_attributes(plan))
+    dtypes = [dtype for dtype in (x.dtype, index_dtype) if dtype is not None]
+
+    def run(x: Array, plan: PoolPlan) -> list[Array]:
+        return call("pool", [x], [(plan.shape, t) for t in dtypes], plan, **_attributes(plan))
+
+    if plan.groups == 1:
+        return [result.reshape(shape) for result in run(x, plan)]
+    of_taps, of_groups = two_passes(plan)
+    nominees, *positions = run(x, of_taps)
+    y, *winners = run(nominees, of_groups)
+    argmax = [jnp.take_along_axis(*pair, 3) for pair in zip(positions, winners, strict=True)]
+    return [result.reshape(shape) for result in (y, *argmax)]
 
 
 def pool_grad(
@@ -50,14 +62,20 @@ def _average(
     channels_last: bool,
     plan: PoolPlan,
 ) -> Array:
-    """A divisor may not fit an integer attribute, so the kernel gets the bits of its float."""
-    counts = [count for divisor in plan.problem.divisors for count in divisor or (0, 0)]
-    bits = np.array([as_float(count, np.dtype(np.float64)) for count in counts]).view(np.int64)
-    results = [(plan.result_shape(x.shape, channels_last), x.dtype)]
-    return call(kernel, [x], results, plan, divisors=bits, **_attributes(plan))[0]
+    shape = plan.result_shape(x.shape, channels_last)
+    for each in two_passes(plan) if plan.groups > 1 else [plan]:
+        attributes: dict[str, Any] = {"divisors": _divisor_bits(each), **_attributes(each)}
+        (x,) = call(kernel, [x], [(each.shape, x.dtype)], each, **attributes)
+    return x.reshape(shape)
 
 
 avg_pool, avg_pool_grad = partial(_average, "avg_pool"), partial(_average, "avg_pool_grad")
+
+
+def _divisor_bits(plan: PoolPlan) -> np.ndarray:
+    """A divisor may not fit an integer attribute, so the kernel gets the bits of its float."""
+    counts = [count for divisor in plan.problem.divisors for count in divisor or (0, 0)]
+    return np.array([as_float(count, np.dtype(np.float64)) for count in counts]).view(np.int64)
 
 
 def _attributes(plan: PoolPlan) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import pytest
 from tests.support import BACKENDS, only
 
 from .cases import (
+    AdaptiveAvgPool,
+    AvgPool,
     L2Loss,
     Norm,
     Normalize,
@@ -137,6 +139,22 @@ def test_a_large_ref_has_more_owners_than_cores(backend, order):
     scattering = [plan for plan in plans(backend.tiny(), *cases) if not plan.problem.gathers]
     assert [plan.owners > plan.cores for plan in scattering] == [True] * 4
     check(backend.tiny(), *cases)
+
+
+@only("native")
+@pytest.mark.parametrize("cores", [3, 64])
+def test_cores_share_the_one_window_of_a_global_pool(backend, cores):
+    cases = [
+        Pool((1, 37, 41, 3), (37, 41), data_format="NHWC", special_rate=0.001),
+        Pool((2, 1, 1543), 1543, data_format="NCW", dtype="bfloat16", special_rate=0),
+        Pool((1, 1543, 19), 1543, data_format="NWC", dtype="int8", special_rate=0.9),
+        AdaptiveAvgPool((2, 37, 41, 19), 1, "NHWC", special_rate=0.0002),
+        AvgPool((1, 2, 11, 13, 9), (11, 13, 9), special_rate=0),
+        AvgPool((1, 37, 41, 5), (37, 41), data_format="NHWC", divisor_override=7, special_rate=0),
+    ]
+    dispatch = backend.tiny(cores)
+    assert all(plan.groups > 1 for plan in plans(dispatch, *cases) if not plan.problem.backward)
+    check(dispatch, *cases)
 
 
 def _large(case):

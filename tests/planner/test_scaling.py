@@ -97,6 +97,15 @@ def test_64_cores_are_evenly_busy(name):
     assert max(loads) <= 1.25 * sum(loads) / 64, plan
 
 
+@pytest.mark.parametrize("channels", [1, 3, 64])
+def test_a_global_pool_of_one_example_fills_the_cores(channels):
+    windows = tuple(window(n, n, n, 0).trimmed() for n in (1, 4096, 4096))
+    sizes = {"batch": 1, "channels": channels, "itemsize": 4, "index_itemsize": 0}
+    plan = PoolProblem(windows=windows, backward=False, **sizes).plan(cpu(64))
+    assert plan.cores == 64
+    assert plan.workspace_bytes < plan.problem.traffic / 1000
+
+
 @pytest.mark.parametrize("name", SCATTERS)
 @pytest.mark.parametrize("cores", [2, 8, 64, 256])
 def test_the_work_of_a_scatter_does_not_grow_with_the_cores(name, cores):

@@ -1,11 +1,17 @@
 """Tiles pooling and unpooling."""
 
+from dataclasses import replace
+from math import prod
+
 from ..common import pooling
 from ..plan import count_tiles
 from ..problems.pooling import PoolPlan, PoolProblem
 from ..problems.unpooling import UnpoolPlan, UnpoolProblem
 from ..profile import Profile, ceil_div
+from ..window import UNIT, Window
 
+_LEAST_GROUP_TAPS = 256
+"""So that the second pass, which runs on one core, has little to read."""
 _BLOCK_ELEMENTS = 4096
 _BOUNDS_BYTES = 16
 """The owners of an example skip blocks of its argmax by their lowest and highest index."""
@@ -16,7 +22,51 @@ _BOUNDS_COST = 0.1
 def plan_pool(problem: PoolProblem, profile: Profile, forced: str | None) -> PoolPlan:
     """Rows that are pooled whole run on into each other, since short ones fill no vector."""
     problem = problem.with_unpooled_rows_as_channels().with_whole_axes_merged()
-    return pooling.plan_pool(problem, profile, forced)
+    plan = pooling.plan_pool(problem, profile, forced)
+    # A 16-bit mean would be rounded once in each pass.
+    if problem.backward or not problem.is_one_window or (problem.divisors and problem.itemsize < 4):
+        return plan
+    grouped = _in_groups(problem, profile)
+    return grouped if grouped.groups > 1 and grouped.tasks >= plan.tasks else plan
+
+
+def _in_groups(problem: PoolProblem, profile: Profile) -> PoolPlan:
+    """A global pool of a few examples has too few outputs for the cores, so they share its taps."""
+    cores, taps = profile.cores_for(problem.traffic), problem.windows[2].inputs
+    plan = pooling.plan_pool(problem, replace(profile, cores=1), None)
+    wanted = min(ceil_div(profile.tiles_for(cores), plan.tiles), taps // _LEAST_GROUP_TAPS)
+    if problem.batch >= profile.tiles_for(cores) or wanted < 2:
+        return plan
+    groups = ceil_div(taps, ceil_div(taps, wanted))
+    partials = groups * prod(plan.shape) * (problem.itemsize + problem.index_itemsize)
+    return replace(
+        plan, groups=groups, cores=min(cores, groups * plan.tiles), workspace_bytes=partials
+    )
+
+
+def two_passes(plan: PoolPlan) -> tuple[PoolPlan, PoolPlan]:
+    """A plan with groups, as two pools: of each group's taps, and of the groups' results.
+
+    The first divides by the whole window's divisor, so the second only adds.
+    """
+    problem, groups, taps = plan.problem, plan.groups, plan.problem.windows[2].inputs
+    size, divisors = ceil_div(taps, groups), problem.divisors
+    count = divisors[2][1] if divisors and divisors[2] else taps
+    of_taps = replace(
+        problem,
+        windows=(UNIT, UNIT, Window(taps, groups, size, size, 0, 1)),
+        divisors=divisors and (*divisors[:2], (count, count)),
+        unmerged=(),
+    )
+    of_groups = replace(
+        problem,
+        windows=(UNIT, UNIT, Window(groups, 1, groups, groups, 0, 1)),
+        divisors=divisors and ((1, 1),) * 3,
+    )
+    return (
+        replace(plan, problem=of_taps, shape=of_taps.output_shape, groups=1),
+        replace(plan, problem=of_groups, cores=1, groups=1),
+    )
 
 
 def plan_unpool(problem: UnpoolProblem, profile: Profile, forced: str | None) -> UnpoolPlan:

@@ -29,7 +29,7 @@ class PoolPlan(Plan):
     tap_vector: int = 1
     """How many of those taps one thread reads, as a vector."""
     groups: int = 1
-    """On a GPU, how many programs share a tile's taps. A second pass combines their results."""
+    """How many tasks share a tile's taps. A second pass combines their results."""
     stages: tuple[Stage, ...] = ()
     """On a TPU, what a tile reads along D, H and W."""
     strip: Shape = ()
@@ -124,6 +124,12 @@ class PoolProblem(Problem):
         sides = zip(self.windows, tile[1:4], strict=True)
         space = (w.outputs_over(n) if self.backward else w.inputs_under(n) for w, n in sides)
         return (tile[0], *space, tile[4])
+
+    @property
+    def is_one_window(self) -> bool:
+        """Whether each example is one row, which is pooled whole."""
+        *outer, row = self.windows
+        return row.covers_axis and all(w.inputs == 1 and w.covers_axis for w in outer)
 
     def with_unpooled_rows_as_channels(self) -> "PoolProblem":
         """A last axis whose windows copy it only multiplies the channels, if there is no argmax."""
