@@ -65,12 +65,10 @@ class _Reducer:
         return self._with(lax.reduce, arrays, dimensions=axes)
 
     def of_taps(self, axis: int, arrays: Sequence[Array], unroll: bool) -> list[Array]:
-        if not unroll:
+        """Several arrays are never unrolled: XLA runs that up to ten times slower."""
+        if not unroll or len(arrays) > 1:
             return self.along([axis], arrays)
-        taps = [jnp.unstack(x, axis=axis) for x in arrays]
-        if len(arrays) == 1:
-            return [reduce(self.step, taps[0])]
-        return list(reduce(self.step, zip(*taps, strict=True)))
+        return [reduce(self.step, jnp.unstack(arrays[0], axis=axis))]
 
     def one_by_one(
         self, axis: int, window: AdaptiveWindow, arrays: Sequence[Array], unroll: bool
