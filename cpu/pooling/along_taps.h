@@ -6,12 +6,23 @@
 
 namespace jax_ops {
 
+constexpr int kFoldsOfTaps = 4;  // Independent vectors hide a step's latency.
+
+// The most steps that any tap passes through in `pool_along_taps`, on its way to the result.
+template <class W>
+int64_t most_steps_along_taps(const Pooling& pooling) {
+  constexpr int N = kLanes<W>;
+  int64_t vectors = ceil_div(pooling.width.most_taps(), N / pooling.channels);
+  int64_t rows = pooling.depth.most_taps() * pooling.height.most_taps();
+  return rows * (vectors / kFoldsOfTaps + kFoldsOfTaps) + kFoldsOfTaps + N;
+}
+
 // The windows must not be dilated along W, so that the taps of a row are contiguous.
 template <class Fold, class T>
 [[gnu::noinline]] void pool_along_taps(const Job<Fold, T>& original, const Box& box) {
   using W = typename Fold::Value;
   using Index = IndexFor<W>;
-  constexpr int N = kLanes<W>, kSideBySide = 4;
+  constexpr int N = kLanes<W>, kSideBySide = kFoldsOfTaps;
   const Job<Fold, T> job = original;
   const int channels = job.channels, taps_at_once = N / channels;
   const Indices<W> lanes = indices_of<W>([](int lane) { return lane; });

@@ -4,9 +4,17 @@
 namespace jax_ops {
 namespace {
 
-// Adding up this many terms in float32 loses at most 6e-5 of their sizes. More are added in
-// float64.
-constexpr int64_t kMostFloatTerms = 1000;
+// This many additions in a row lose at most 6e-5 of the terms' sizes in float32. Longer sums are
+// taken in float64.
+constexpr int64_t kMostFloatSteps = 1000;
+
+template <class W, bool kBackward>
+bool has_short_sums(const Tiling& tiling, const Pooling& pass) {
+  if (pass.most_taps() <= kMostFloatSteps) return true;
+  // The lanes share a wide window's taps, so each has a shorter sum.
+  bool along_taps = !kBackward && tiling.grid[kChannel] == 1 && has_wide_windows<W>(pass);
+  return along_taps && most_steps_along_taps<W>(pass) <= kMostFloatSteps;
+}
 
 template <class W, class T, bool kBackward>
 void pool_as(const Call& call, const Tiling& tiling, const Pooling& pooling, const Pooling& pass) {
@@ -28,7 +36,7 @@ void pool_means(const Call& call) {
   Pooling pooling(call, tiling), pass = kBackward ? pooling.transposed() : pooling;
   check_buffers(call, tiling, pass);
   Floats::With<double>::dispatch(call.operands[0].dtype, [&]<class T>(T) {
-    bool is_short = pass.most_taps() <= kMostFloatTerms;
+    bool is_short = has_short_sums<Wide<T>, kBackward>(tiling, pass);
     auto run = is_short ? pool_as<Wide<T>, T, kBackward> : pool_as<double, T, kBackward>;
     run(call, tiling, pooling, pass);
   });

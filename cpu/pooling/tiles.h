@@ -9,6 +9,15 @@
 
 namespace jax_ops {
 
+// Whether each row of a window is a long contiguous run, which few other windows share.
+template <class W>
+bool has_wide_windows(const Pooling& pooling) {
+  const Window& width = pooling.width;
+  bool apart = width.outputs == 1 || 4 * width.pace() >= width.most_taps();
+  return pooling.channels < kLanes<W> && width.step == 1 && apart &&
+         width.most_taps() * pooling.channels >= 16 * kLanes<W>;
+}
+
 template <class Fold, class T>
 void pool_tile(const Job<Fold, T>& job, const Box& box) {
   constexpr int N = kLanes<typename Fold::Value>;
@@ -27,9 +36,8 @@ void pool_tile(const Job<Fold, T>& job, const Box& box) {
 
   bool rows_suit = AlongRows<Fold, T>::suits(job);
   int64_t run = width.step == 1 && !Fold::kWeighs ? width.most_taps() * channels : 0;
-  bool apart = width.outputs == 1 || 4 * width.pace() >= width.most_taps();
   if constexpr (!Fold::kWeighs) {
-    if (run >= 16 * N && apart) return pool_along_taps(job, box);
+    if (has_wide_windows<typename Fold::Value>(job)) return pool_along_taps(job, box);
   }
   bool short_rows =
       width.outputs * channels < 2 * N || std::max(width.inputs, width.outputs) * channels < 4 * N;

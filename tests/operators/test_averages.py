@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jax_ops
-from jax_ops import adaptive_avg_pool1d, adaptive_max_pool1d, avg_pool1d
+from jax_ops import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_max_pool1d, avg_pool1d
 from tests.support import assert_close, assert_same, jit_quickly, normal, only
 
 from .cases import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, check, plans
@@ -70,6 +70,18 @@ def test_a_long_sum_of_one_value_does_not_drift(backend, dtype):
         mean, total = jit_quickly(both, backend.dispatch)(long, long[:1])
         assert_close(mean, np.float64(long[:1]), dtype)
         assert_close(total, terms * np.float64(long[:1]), dtype)
+
+
+@only("native")
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_sum_that_lanes_share_does_not_drift(backend, channels):
+    """At every vector width, some of these are summed in float32 and some in float64."""
+    pool = partial(
+        adaptive_avg_pool2d, output_size=(1, 2), data_format="NHWC", implementation=backend.dispatch
+    )
+    for rows, width in [(1, 1001), (1, 15_001), (1, 60_001), (1, 600_001), (40, 300), (9000, 300)]:
+        x = np.full((rows, 2 * width, channels), 0.1, np.float32)
+        assert_close(jit_quickly(pool, backend.dispatch)(x), np.float64(x[:1, :2]), "float32")
 
 
 @only("xla", "native")
