@@ -43,7 +43,8 @@ def reduce_windows(
         arrays = reducer.sliding(sliding, arrays)
         axes = {axis: window for axis, window in axes.items() if axis not in sliding}
         unroll = False
-    for axis, window in axes.items():
+    # Even windows are the cheapest, so they go first and leave the others less to read.
+    for axis, window in sorted(axes.items(), key=lambda item: not isinstance(item[1], Window)):
         if isinstance(window, Window):
             arrays = reducer.of_taps(axis + 1, [_cut(x, axis, window) for x in arrays], unroll)
         elif _has_few_outputs(window):
