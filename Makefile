@@ -182,7 +182,7 @@ release = $(1)$(if $(filter newest,$*),,==$*)
 
 .venv/tpu/created:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q 'jax[tpu]'
+	$(@D)/bin/python -m pip install -q 'jax[tpu]>=0.10.2'
 	touch $@
 
 .venv/arm/created: | $(VENV)/created
