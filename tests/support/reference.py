@@ -142,7 +142,7 @@ def _maxima(x, reads, data_format):
     lowest = -np.inf if x.dtype.kind == "f" else 0 if x.dtype == bool else np.iinfo(x.dtype).min
     y, argmax = np.full(shape, lowest, x.dtype), np.full(shape, -1)
     for tap in itertools.product(*tables):
-        coordinates = np.array(np.meshgrid(*(along[1:] for along in tap), indexing="ij"))
+        coordinates = np.array(np.meshgrid(*(along[1:] for along in tap), indexing="ij"), int)
         flat_index = np.ravel_multi_index(tuple(coordinates), space, mode="clip")
         value = flat[..., flat_index]
         wins = (coordinates >= 0).all(0) & ((value > y) | np.isnan(value) | (argmax < 0))
