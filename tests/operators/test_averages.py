@@ -65,8 +65,9 @@ def test_a_long_sum_of_one_value_does_not_drift(backend, dtype):
         _, pullback = jax.vjp(partial(adaptive_avg_pool1d, output_size=terms, **on), short)
         return adaptive_avg_pool1d(long, 1, **on), pullback(long)[0]
 
-    # The TPU refuses a lone channel, which would leave most of its lanes idle.
-    for channels in {"native": (1, 16), "gpu": (1,), "tpu": (128,)}[backend.name]:
+    # The TPU refuses one float32 channel of this length, since padding would outgrow the data.
+    on_tpu = (128,) if dtype == "float32" else (1, 128)
+    for channels in {"native": (1, 16), "gpu": (1,), "tpu": on_tpu}[backend.name]:
         long = np.full((terms, channels), 0.1, dtype)
         mean, total = jit_quickly(both, backend.dispatch)(long, long[:1])
         assert_close(mean, np.float64(long[:1]), dtype)
