@@ -1,34 +1,42 @@
-"""`accelerate`: runs the pooling and scatter steps of an unedited function on our kernels."""
+"""`accelerate`: runs the windows, gathers and scatters of an unedited function on our kernels."""
 
-import warnings
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from .rewriting.state import tracking_writes, write_back
-from .rewriting.walk import trace_and_rewrite
+import jax
+
+from .rewriting.replacing import Families
+from .rewriting.rewriter import run
+from .rewriting.rules import FAMILIES
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def accelerate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Returns a function that computes what `fn` does, with JAX's windows and scatters on kernels.
+def accelerate(
+    fn: Callable[Arguments, Result], *, kernels: str | Iterable[str] | None = None
+) -> Callable[Arguments, Result]:
+    """Returns a function that does what `fn` does, with kernels in place of JAX's slowest steps.
 
-    It traces `fn` and rewrites its program, so it reaches the calls inside Flax, Equinox and jraph,
+    `fn` runs once for each call, on the caller's own arguments, and `accelerate` watches the
+    primitives that it binds. So it reaches the steps inside Flax, Equinox, Haiku, Keras and jraph,
     and patches nothing. It replaces max, min and sum windows; scatter add, max and min; a gather of
     rows that feeds such a scatter; and the gradient of any other gather of rows. Indices keep JAX's
-    meaning. A step that no kernel serves, or where none pays, stays as it was, and `explain` says
-    why.
+    meaning. A step stays as it is unless a kernel pays there, and `explain` says why.
 
     Args:
-      fn: A function of pytrees, by position or keyword. Leaves that are not arrays are not traced.
-        If it can't be traced, it runs as it is, with a warning.
+      fn: Any function, or a module. A wrapped module is a pytree of the same leaves, and has the
+        module's attributes.
+      kernels: None uses each kernel where it pays on a CPU, and none on a GPU or TPU. Names, among
+        "max_pool", "avg_pool", "messages" and "scatter", use those families wherever they can run,
+        whatever they cost; "all" names every one. With `()` the program can be exported.
 
     Returns:
-      A function with fn's signature, values and gradients, but for the rounding of sums and a few
-      cases at NaN or infinity, which docs/reference.md lists. It is fastest with `grad` and `jit`
-      around it.
+      A function with fn's signature, effects, values and gradients, but for the rounding of sums
+      and a few cases at NaN or infinity, which docs/reference.md lists. It is fastest with `grad`
+      and `jit` around it.
 
     Examples:
       >>> def largest(x):
@@ -39,26 +47,73 @@ def accelerate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """
     if not callable(fn):
         raise TypeError(f"accelerate: fn must be a function, got {type(fn).__name__}")
+    return _wrap(fn, _families(kernels))
+
+
+def _families(kernels: object) -> Families:
+    if kernels is None:
+        return None
+    wanted = f"""None, "all", or names among {", ".join(map(repr, FAMILIES))}"""
+    if not isinstance(kernels, Iterable):
+        raise TypeError(f"accelerate: kernels must be {wanted}, got {kernels!r}")
+    names = [kernels] if isinstance(kernels, str) else [*kernels]
+    if unknown := [name for name in names if name not in (*FAMILIES, "all")]:
+        raise ValueError(f"accelerate: kernels must be {wanted}, got {unknown[0]!r}")
+    return frozenset(FAMILIES if "all" in names else names)
+
+
+def _wrap(fn: Callable[..., Any], families: Families) -> Callable[..., Any]:
+    if not inspect.isroutine(fn) or not jax.tree_util.all_leaves([fn]):
+        return AcceleratedModule(fn, families)
 
     @wraps(fn, updated=())
     def accelerated(*args: Any, **kwargs: Any) -> Any:
-        # A dict would be sorted by its keys.
-        names, arguments = list(kwargs), (args, list(kwargs.values()))
-
-        def call(copies: Any) -> Any:
-            return fn(*copies[0], **dict(zip(names, copies[1], strict=True)))
-
-        try:
-            run = trace_and_rewrite(tracking_writes(call, arguments), arguments)
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        else:
-            result, writes = run()
-            write_back(arguments, writes)
-            return result
-        result = fn(*args, **kwargs)  # If the fault is fn's own, it raises here.
-        message = f"accelerate: the function runs as it is, since tracing it raised {cause}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return result
+        return run(families, True, fn, *args, **kwargs)
 
     return accelerated
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class AcceleratedModule:
+    """Stands for a callable object. That object is its one child, so transformations reach the
+    parameters. Attributes are the object's own, and its methods are accelerated too."""
+
+    __slots__ = ("__weakref__", "__wrapped__", "_jax_ops_families")
+    __wrapped__: Any
+    _jax_ops_families: Families
+
+    def __init__(self, module: Any, families: Families) -> None:
+        object.__setattr__(self, "__wrapped__", module)
+        object.__setattr__(self, "_jax_ops_families", families)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return run(self._jax_ops_families, True, self.__wrapped__, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """A decorated method, such as one under `eqx.filter_jit`, binds as it would unwrapped."""
+        bind = getattr(type(self.__wrapped__), "__get__", None)
+        return _wrap(bind(self.__wrapped__, instance, owner), self._jax_ops_families) if bind else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__name__", "__qualname__"):
+            raise AttributeError(name)
+        value = getattr(self.__wrapped__, name)
+        is_method = callable(value) and getattr(value, "__self__", None) is self.__wrapped__
+        return _wrap(value, self._jax_ops_families) if is_method else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AcceleratedModule, (self.__wrapped__, self._jax_ops_families)
+
+    def __repr__(self) -> str:
+        return f"accelerate({self.__wrapped__!r})"
+
+    def tree_flatten_with_keys(self) -> tuple[Any, Families]:
+        child = jax.tree_util.GetAttrKey("__wrapped__"), self.__wrapped__
+        return [child], self._jax_ops_families
+
+    @classmethod
+    def tree_unflatten(cls, families: Families, children: Any) -> "AcceleratedModule":
+        return cls(*children, families=families)

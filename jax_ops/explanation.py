@@ -1,26 +1,32 @@
 """`explain`: which kernels a function calls, and how each is tiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from html import escape
 from itertools import chain
+from pathlib import PurePath
 from typing import Any
 
 import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr
 
-from .core.choice import Choice
-from .core.devices import default_platform, profile_for
-from .core.listing import choices_in
-from .core.notes import explained_device
-from .core.tracing import split_arrays
+from .core.devices import default_platform, explained_device, profile_for
+from .core.listing import Path, equations_in
+from .core.route import Route
+from .rewriting.notes import notes_on, source_line
+from .rewriting.rules import WATCHED
 from .tiling import PROFILES, Profile
 
-_HEADINGS = ("operator", "runs", "strategy", "shape", "tile", "tiles", "cores", "scratch")
-_ALIGNMENTS = ("left",) * 5 + ("right",) * 3
+_ARRAYS = (jax.Array, np.ndarray, jax.ShapeDtypeStruct, ShapedArray)
+_HEADINGS = ("operator", "runs", "source", "strategy", "shape", "tile", "tiles", "cores", "scratch")
+_ALIGNMENTS = ("left",) * 6 + ("right",) * 3
 _NO_CALLS = "No kernel calls."
 _PER_SHARD = "on each shard that the compiler makes; the plan shown is for the whole operands"
 
 
-class Explanation(tuple[Choice, ...]):
+class Explanation(tuple[Route, ...]):
     """One entry for each kernel call, with `.operator`, `.implementation`, `.reason` and `.plan`.
 
     It prints as a table, with the reasons for falling back to XLA as footnotes.
@@ -72,7 +78,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     """Traces `fn(*args)`, runs nothing, and lists its kernel calls, those of gradients included.
 
     A call in a loop is listed once. One whose result is unused is listed, though it will not run.
-    Under `accelerate`, it also lists each window or scatter that was left to XLA, with the reason.
+    Under `accelerate`, it also lists each step that was left as it is, with the reason.
 
     Give sharded arrays or types to see what runs on a mesh. On Explicit axes and in
     `jax.shard_map`, a plan is that of one shard. On Auto axes the compiler has yet to choose the
@@ -88,7 +94,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
 
     Returns:
         A sequence that prints as a table. Each entry has an `operator`, the `implementation` that
-        runs, the `reason` for a fallback to XLA, and the `plan` of its tiles.
+        runs, the `reason` for a fallback to XLA, the `plan` of its tiles, and its `source` line.
 
     Examples:
         >>> x = jax.ShapeDtypeStruct((8192, 4096), jnp.float32)
@@ -109,21 +115,63 @@ def explain(fn: Callable[..., Any], *args: Any, device: Profile | str | None = N
     else:
         names = ", ".join(map(repr, PROFILES))
         raise ValueError(f"explain: device must be a Profile or one of {names}, got {device!r}")
-    arrays, rebuild = split_arrays(args)
     with explained_device(None if device is None else profile):
-        program = jax.make_jaxpr(lambda *traced: split_arrays(fn(*rebuild(traced)))[0])(*arrays)
-    return Explanation(choices_in(program.jaxpr, profile))
+        program = _trace(fn, args)
+    return Explanation(_entries(program, profile))
 
 
-def _notes(entry: Choice) -> list[str]:
+def _trace(fn: Callable[..., Any], args: Any) -> Jaxpr:
+    """Only arrays are traced. A NumPy scalar is not, since it may be a size, as `ids.max()` is."""
+    leaves, structure = jax.tree.flatten(args)
+    arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, _ARRAYS)}
+
+    def of_arrays(traced: dict[int, Any]) -> None:
+        fn(*structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+    return jax.make_jaxpr(of_arrays)(arrays).jaxpr
+
+
+def _entries(program: Jaxpr, device: Profile | str) -> Iterator[Route]:
+    unfused = set()
+    for path, routes in equations_in(program, device):
+        # A replacement is traced once for all equal steps, so the lines inside it are another's.
+        depth, replaces = next(_replacements(path), (len(path), None))
+        name, notes = path[-1].primitive.name, notes_on(path[-1])
+        if not routes and not notes:
+            continue
+        source = source_line(path[:depth])
+        for note in notes:
+            # Every equation of a step's derivative has the step's notes, and few are worth a line.
+            if note.kind == "left" and name in WATCHED and name != "gather":
+                yield Route(name, reason=note.reason, source=source)
+            elif note.kind == "unfused" and (note, source) not in unfused:
+                unfused.add((note, source))
+                yield Route(note.primitive, reason=note.reason, source=source)
+        yield from (replace(route, replaces=replaces, source=source) for route in _leaves(routes))
+
+
+def _replacements(path: Path) -> Iterator[tuple[int, str]]:
+    """The depth of each equation that stands in place of a JAX primitive, and that primitive."""
+    for depth, equation in enumerate(path, 1):
+        yield from ((depth, n.primitive) for n in notes_on(equation) if n.kind == "replaces")
+
+
+def _leaves(routes: Iterable[Route]) -> Iterator[Route]:
+    """The kernels in a decomposition stand for it. One that has none is listed as XLA's."""
+    for route in routes:
+        yield from _leaves(route.parts) if route.parts else [route]
+
+
+def _notes(entry: Route) -> list[str]:
     notes = [entry.replaces and f"replaces {entry.replaces}", entry.reason]
     return [note for note in (*notes, entry.partitioned and _PER_SHARD) if note]
 
 
-def _cells(entry: Choice, footnote: str) -> tuple[str, ...]:
+def _cells(entry: Route, footnote: str) -> tuple[str, ...]:
     tiling = ("",) * 6
     if plan := entry.plan:
         shape, tile = ("x".join(map(str, sizes)) for sizes in (plan.shape, plan.tile))
         scratch = f"{plan.scratch_bytes / 1024:.1f} KiB"
         tiling = (plan.strategy, shape, tile, f"{plan.tiles:,}", str(plan.cores), scratch)
-    return (entry.operator, f"{entry.implementation} {footnote}".rstrip(), *tiling)
+    runs, source = f"{entry.implementation} {footnote}".rstrip(), PurePath(entry.source or "").name
+    return (entry.operator, runs, source, *tiling)

@@ -1,26 +1,44 @@
-"""A back end is a table: for each kernel that it has, a function and the calls that it refuses."""
+"""A back end is a table. For each kernel it has a function, the calls that the function can't
+serve, and the calls on which XLA is faster. `core/route.py` reads the tables."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from ..tiling import Plan, Profile
+from ..tiling import Problem, Profile
 
 Name = Literal["pallas", "native", "xla"]
+
+
+class Surroundings(NamedTuple):
+    """What `accelerate` knows of the program in which a kernel would replace a step of JAX's."""
+
+    differentiated: bool
+    """Whether the step's derivative is computed too."""
+    fuses_operand: bool
+    """Whether XLA would compute the step's large operand on the fly. A kernel needs it written."""
+    requested: bool
+    """Whether the user named this family of kernels, which then runs whatever it costs."""
+
+
 Refusal = Callable[[Any, Sequence[Any]], str | None]
+"""Given a plan and the types of the operands and results, why a kernel can't serve the call."""
+Cost = Callable[[Any, Sequence[Any], Surroundings | None], str | None]
+"""Given a problem and those types, why XLA is faster. Without surroundings the operator was called
+by name, and the rival is our own XLA implementation. With them, it is the user's step."""
+
+
+def _never(*_: Any) -> None:
+    return None
 
 
 class Entry(NamedTuple):
     run: Callable[..., Any]
     """Takes the operands and the kernel's attributes. All but XLA's take the `plan` too."""
-    unsupported: Refusal | None = None
-    """Given the plan and the types of the operands and results, why it can't serve the call."""
+    unsupported: Refusal = _never
+    slower: Cost = _never
     run_partitioned: Callable[..., Any] | None = None
     """Replaces `run` where the compiler splits the call over devices. Only XLA's can be split."""
-
-    def refusal(self, plan: Plan, types: Sequence[Any]) -> str | None:
-        """No kernel runs for an empty plan, so none can refuse it."""
-        return self.unsupported(plan, types) if self.unsupported and plan.tiles else None
 
 
 def needing_whole_rows(unsupported: Refusal) -> Refusal:
@@ -36,7 +54,18 @@ def needing_whole_rows(unsupported: Refusal) -> Refusal:
 class Backend:
     implementation: Name
     kernels: Mapping[str, Entry]
+    is_timed: bool = False
+    """Whether its kernels have been timed inside programs, so that `accelerate` can trust them."""
     compiler: Callable[[Profile, Any], tuple[str | None, str]] | None = None
     """Given the device and the compiler that was asked for: one to use, or None and the reason."""
     pallas_stand_in: Profile | None = None
     """Whose kernels are interpreted, if "pallas" is asked of this back end's device."""
+
+    def why_slower(
+        self, entry: Entry, problem: Problem, types: Sequence[Any], around: Surroundings | None
+    ) -> str | None:
+        if around and around.requested:
+            return None
+        if around and not self.is_timed:
+            return 'the kernels have not been timed on this device; kernels="all" tries them'
+        return entry.slower(problem, types, around)

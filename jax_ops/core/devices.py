@@ -24,6 +24,14 @@ _CAPABILITY_BY_NAME = {
 }
 """For the device of an abstract mesh, which has only a name."""
 
+explained_device = jax.make_user_context(None)
+"""The profile that `explain` was given. It is part of the key of `jit`'s cache."""
+
+
+def target_device() -> Profile | str:
+    """The profile to assume while tracing, when the platform is not known yet."""
+    return explained_device.value or profile_for(default_platform())
+
 
 def profile_for(platform: str, client: Any = None) -> Profile | str:
     """The profile, or else the reason why the device has no kernels.

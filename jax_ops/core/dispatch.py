@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ..common.backend import Name
+from ..common.backend import Name, Surroundings
 from ..tiling import Profile
 
 Implementation = Name | None
@@ -25,10 +25,12 @@ class DispatchOptions:
     """Whether the Pallas interpreter checks every access, which takes host callbacks."""
     compiler: Literal["mosaic", "triton"] | None = None
     """Replaces the default compiler of the GPU kernels."""
+    surroundings: Surroundings | None = None
+    """Set where `accelerate` put the call in place of a step of JAX's."""
 
     def __repr__(self) -> str:
         profile, checked = self.profile and self.profile.name, self.checked and "checked"
-        overrides = [profile, self.strategy, checked, self.compiler]
+        overrides = [profile, self.strategy, checked, self.compiler, self.surroundings]
         return "/".join([self.implementation or "default", *map(str, filter(None, overrides))])
 
 

@@ -53,7 +53,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def problem(self, types: Types) -> Problem | None:
-        """What to plan; None for a step of differentiation that is left to XLA."""
+        """What to plan; None for a step that no back end has a kernel for."""
 
     @abstractmethod
     def compute(self, run: Run, operands: Arrays) -> Arrays:
@@ -62,10 +62,6 @@ class Kernel(ABC):
     @abstractmethod
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
         """The cotangent of each operand, whose types are `types`. None stands for zero."""
-
-    def why_xla_is_faster(self, types: Types) -> str | None:
-        """The reason, if any, to leave this call to XLA unless an implementation is named."""
-        return None
 
     def forward(self, operands: Arrays) -> tuple[Arrays, Arrays]:
         """The results, and the residuals that `backward` needs."""

@@ -1,19 +1,19 @@
-"""Lowers a kernel's primitive for one platform: chooses, plans, and traces the back end."""
+"""Lowers a kernel's primitive for one platform: asks its route, and traces the back end."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
+from jax import Array
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 from jax.sharding import ManualAxisType
 
 from ..native.library import warn_if_cause_of
-from ..tiling import Profile
 from . import backends, partitioning
-from .choice import Choice, choose
 from .devices import profile_for
 from .kernel import Arrays, Kernel, Run, Types
+from .route import Route, Site, route
 from .sharding import can_map, left_to_compiler, on_each_shard
 
 
@@ -35,42 +35,36 @@ def _implement(
     if can_map(types):
         return on_each_shard(kernel.local, kernel.combine, kernel.signature(types), types)
     results, module = cast(Types, context.avals_out), context.module_context
-    device = profile_for(platform, module.backend)
-    partitioned = _compiler_partitions(module.axis_context)
-    exporting = module.lowering_parameters.for_export
-    obstacle = partitioning.obstacle(platform, _in_shard_map(context), exporting)
-    choice = choose(kernel, types, device, obstacle if partitioned else None)
-    warn_if_cause_of(choice.reason if choice else None)
-    by_default = not kernel.dispatch.implementation
-    if choice and by_default and exporting:
-        choice = choice if _is_safe_to_export(choice, device) else None
-    if choice and choice.runs_kernel and partitioned:
-        devices = cast(Any, module.axis_context).device_assignment
-        split = partial(partitioning.split_by_compiler, kernel, types, devices)
-        return left_to_compiler(lambda *operands: list(split(*operands)), results)
-    if choice and choice.runs_kernel:
-        run = _kernel_function(kernel, choice, interpret=platform == "cpu")
-    elif kernel.is_fused:
-        return left_to_compiler(lambda *operands: list(kernel.decompose(*operands)), results)
-    else:
+    site = Site(
+        profile_for(platform, module.backend),
+        _compiler_partitions(module.axis_context),
+        _in_shard_map(context),
+        module.lowering_parameters.for_export,
+    )
+    found = route(kernel, types, site)
+    warn_if_cause_of(found.reason)
+
+    def program(*operands: Array) -> Arrays:
+        if found.decomposes:
+            return kernel.decompose(*operands)
+        if found.partitioned:
+            devices = cast(Any, module.axis_context).device_assignment
+            return partitioning.split_by_compiler(kernel, types, devices, *operands)
+        return kernel.compute(_function(kernel, found, site, platform == "cpu"), operands)
+
+    return left_to_compiler(lambda *operands: list(program(*operands)), results)
+
+
+def _function(kernel: Kernel, found: Route, site: Site, interpret: bool) -> Run:
+    if not found.runs_kernel:
         entry = backends.load("xla").kernels[kernel.key]
-        run = entry.run_partitioned if partitioned and entry.run_partitioned else entry.run
-    return left_to_compiler(lambda *operands: list(kernel.compute(run, operands)), results)
-
-
-def _kernel_function(kernel: Kernel, choice: Choice, interpret: bool) -> Run:
-    run = partial(backends.load(choice.backend).kernels[kernel.key].run, plan=choice.plan)
-    if choice.implementation != "pallas":
+        return entry.run_partitioned if site.partitioned and entry.run_partitioned else entry.run
+    run = partial(backends.load(found.backend).kernels[kernel.key].run, plan=found.plan)
+    if found.implementation != "pallas":
         return run
     if interpret:
         return partial(run, execution="checked" if kernel.dispatch.checked else "interpreted")
-    return partial(run, execution=choice.compiler or "compiled")
-
-
-def _is_safe_to_export(choice: Choice, device: Profile | str) -> bool:
-    """JAX refuses to export Triton's kernels, and an unknown card may not run Mosaic's."""
-    known_card = isinstance(device, Profile) and device.compute_capability is not None
-    return choice.compiler is None or (choice.compiler == "mosaic" and known_card)
+    return partial(run, execution=found.compiler or "compiled")
 
 
 def _compiler_partitions(axis_context: Any) -> bool:

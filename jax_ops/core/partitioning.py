@@ -39,22 +39,6 @@ from .sharding import (
 from .signature import Signature
 
 
-def obstacle(platform: str | None, in_shard_map: bool, exporting: bool = False) -> str | None:
-    """Why no kernel can run in a program that the compiler splits, if none can."""
-    if in_shard_map:
-        return (
-            "this jax.shard_map leaves Auto axes to the compiler, which can't split a kernel there;"
-            " map over all the axes, or make the others Explicit"
-        )
-    if platform == "tpu":
-        cause = "the TPU compiler can't split a kernel"
-    elif exporting:
-        cause = "an exported program can't split a kernel"
-    else:
-        return None
-    return f"{cause} over Auto axes; use Explicit axes or jax.shard_map"
-
-
 def with_devices(context: mlir.LoweringRuleContext) -> mlir.LoweringRuleContext:
     """JAX names a program's devices only to its own primitives. Any will do to read a sharding."""
     module = context.module_context

@@ -1,36 +1,38 @@
 """The C++ kernels of `cpu/`, as XLA custom calls. Each file here hands one family its plan."""
 
+from ..common import costs as common_costs
 from ..common.backend import Backend, Entry
 from ..tiling import PROFILES
-from . import edges, elementwise, library, limits, pooling, reduction, scatter, unpooling
+from . import costs, edges, elementwise, library, limits, pooling, reduction, scatter, unpooling
 
 _SUMMABLE = limits.of_common_dtypes_and("complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
-_NORMALIZE = Entry(reduction.normalize, limits.without_float64)
+_NORMALIZE = Entry(reduction.normalize, limits.without_float64, common_costs.of_normalize)
 
 BACKEND = Backend(
     "native",
     {
         "threshold": Entry(elementwise.threshold, limits.of_common_dtypes_and()),
-        "sum_squares": Entry(reduction.sum_squares, _SUMMABLE),
-        "norm_grad": Entry(reduction.norm_grad, limits.of_common_dtypes_and()),
+        "sum_squares": Entry(reduction.sum_squares, _SUMMABLE, common_costs.of_sum_squares),
+        "norm_grad": Entry(reduction.norm_grad, limits.of_common_dtypes_and(), costs.of_norm_grad),
         "normalize": _NORMALIZE,
         "normalize_grad": _NORMALIZE,
-        "pool": Entry(pooling.pool, limits.of_any_kernel),
-        "pool_grad": Entry(pooling.pool_grad, limits.of_any_kernel),
-        "avg_pool": Entry(pooling.avg_pool, limits.of_any_kernel),
-        "avg_pool_grad": Entry(pooling.avg_pool_grad, limits.of_any_kernel),
+        "pool": Entry(pooling.pool, limits.of_any_kernel, costs.of_pool),
+        "pool_grad": Entry(pooling.pool_grad, limits.of_any_kernel, costs.of_pool),
+        "avg_pool": Entry(pooling.avg_pool, limits.of_any_kernel, costs.of_pool),
+        "avg_pool_grad": Entry(pooling.avg_pool_grad, limits.of_any_kernel, costs.of_pool),
         "unpool": Entry(unpooling.unpool, limits.of_any_kernel),
         "unpool_grad": Entry(unpooling.unpool_grad, limits.of_any_kernel),
-        "scatter": Entry(scatter.scatter, limits.of_any_kernel),
-        "gather_rows": Entry(scatter.gather_rows, limits.of_any_kernel),
+        "scatter": Entry(scatter.scatter, limits.of_any_kernel, costs.of_scatter),
+        "gather_rows": Entry(scatter.gather_rows, limits.of_any_kernel, costs.of_gather),
         "spread": Entry(scatter.spread, limits.of_any_kernel),
         "count_ties": Entry(scatter.count_ties, limits.of_any_kernel),
-        "share_ties": Entry(scatter.share_ties, limits.of_any_kernel),
+        "share_ties": Entry(scatter.share_ties, limits.of_shares),
         "gather_ties": Entry(scatter.gather_ties, limits.of_any_kernel),
         "scatter_arg": Entry(scatter.scatter_arg, limits.of_ranks),
-        "propagate": Entry(edges.propagate, limits.of_int32_positions),
+        "propagate": Entry(edges.propagate, limits.of_int32_positions, costs.of_edges),
         "edge_dot": Entry(edges.edge_dot, limits.of_int32_positions),
     },
+    is_timed=True,
     pallas_stand_in=PROFILES["h100"],
 )
 

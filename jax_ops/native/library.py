@@ -73,9 +73,10 @@ def call(
         input_output_aliases={0: 0} if in_place else None,
     )
     lists = {name: np.array(value, np.int64, ndmin=1) for name, value in attributes.items()}
-    # A kernel needs no shapes, and XLA may copy an array that gains or loses an axis of length 1.
-    flat = [operand.ravel() for operand in operands[in_place:]]
-    written = custom_call(*operands[:in_place], *flat, **lists)
+    # A kernel needs no shapes, and XLA may copy an array that has an axis of length 1. The other
+    # axes stay, since XLA's loop that produces a flattened operand divides at every element.
+    squeezed = [operand.squeeze() for operand in operands[in_place:]]
+    written = custom_call(*operands[:in_place], *squeezed, **lists)
     return [x.reshape(shape) for x, (shape, _) in zip(written, results, strict=True)]
 
 

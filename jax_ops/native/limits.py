@@ -32,6 +32,12 @@ def without_float64(plan: Plan, arrays: Sequence[Any]) -> str | None:
     return library.absence()
 
 
+def of_shares(plan: Plan, arrays: Sequence[Any]) -> str | None:
+    if arrays[0].dtype != np.float32:
+        return "the native kernel counts ties in its result's memory, which must be float32"
+    return library.absence()
+
+
 def of_int32_positions(plan: ScatterPlan, arrays: Sequence[Any]) -> str | None:
     if plan.problem.count >= 2**31:
         return "the native kernel takes under 2³¹ entries"

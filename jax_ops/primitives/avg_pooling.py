@@ -16,9 +16,6 @@ class _Averaging(Pooling):
 
     linear_in = (0,)
 
-    def why_xla_is_faster(self, types: Types) -> str | None:
-        return self._why_unpooled()
-
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, divisors=self.divisors, **self._geometry)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,8 @@ from ..core.sharding import MeshAxes, Splits
 from ..core.signature import Labels, numbered
 from ..tiling.problems.edges import EdgeProblem
 
+AnyKernel = TypeVar("AnyKernel", bound="AlongEdges")
+
 
 @dataclass(frozen=True)
 class AlongEdges(Kernel):
@@ -25,6 +27,9 @@ class AlongEdges(Kernel):
     head_rank: int
     expects_sorted: bool = field(default=False, kw_only=True)
     """Whether it pays to check if the receivers are in order already."""
+    clamps: tuple[bool, bool] = field(default=(False, False), kw_only=True)
+    """For the receivers and the senders, whether an out-of-range one reads the nearest row, as
+    JAX's `x[i]` does. Otherwise its edge is dropped, as it always is where that end is written."""
     fields: tuple[str, ...] = field(default=(), kw_only=True)
     """The name of each operand in `Edges`."""
 
@@ -40,8 +45,30 @@ class AlongEdges(Kernel):
         kernel, operands = self.taking(edges)
         return kernel.bind(*operands)[0]
 
+    def _as(self, kind: type[AnyKernel]) -> AnyKernel:
+        """Another kernel along the same edges."""
+        return kind(
+            self.dispatch, self.head_rank, expects_sorted=self.expects_sorted, clamps=self.clamps
+        )
+
     def _edges(self, operands: Sequence[Any]) -> Edges:
         return Edges(**{"source": None} | dict(zip(self.fields, operands, strict=True)))
+
+    def _flat(self, operands: Arrays) -> Edges:
+        return self._clamped(self._edges(operands), {}).flat(self.head_rank)
+
+    def _clamped(self, edges: Edges, splits: Splits) -> Edges:
+        """With the ends that `clamps` names moved into range. The sides may be shards."""
+
+        def clamped(indices: Array, label: str, side: Array) -> Array:
+            shards = lax.axis_size(splits[label]) if label in splits else 1
+            return jnp.clip(indices, 0, side.shape[edges.batch_rank] * shards - 1)
+
+        if self.clamps[0] and not self.writes_target:
+            edges = edges._replace(receivers=clamped(edges.receivers, "target", edges.target))
+        if self.clamps[1]:
+            edges = edges._replace(senders=clamped(edges.senders, "source", edges.any_source))
+        return edges
 
     def _labels(self, types: Types) -> dict[str, Labels]:
         """Those of every field, present or not."""
@@ -110,7 +137,7 @@ class AlongEdges(Kernel):
         )
 
     def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
-        edges = self._edges(shards)
+        edges = self._clamped(self._edges(shards), splits)
 
         def from_first_row(indices: Array, label: str, side: Array) -> Array:
             """The rows of other shards then fall outside, and their edges are dropped."""
@@ -125,7 +152,7 @@ class AlongEdges(Kernel):
         if combined and self.writes_target and jnp.issubdtype(edges.target.dtype, jnp.floating):
             # Partial results are not rounded to 16 bits.
             edges = edges._replace(target=edges.target.astype(sum_dtype(edges.target.dtype)))
-        return [self.over(edges)]
+        return [replace(self, clamps=(False, False)).over(edges)]
 
 
 def rows_at(array: Array | None, indices: Array, scale: Array | None = None) -> Array:

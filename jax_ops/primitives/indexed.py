@@ -33,6 +33,9 @@ class Indexed(Kernel):
     """How many axes of `indices` number the updates."""
     expects_sorted: bool = field(default=False, kw_only=True)
     """Whether it pays to check if the indices are in order already."""
+    clamps: bool = field(default=False, kw_only=True)
+    """Whether an out-of-range index reads the nearest row, as JAX's `x[i]` does, and not zeros.
+    Either way an update there is dropped, so a scatter only passes this on to its transpose."""
 
     shares_updates: ClassVar[bool] = True
     """False if the result is like the updates, so that sharing them would save nothing."""

@@ -6,23 +6,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.custom_batching import custom_vmap
-from jax.export import is_symbolic_dim
 
 from ..common.numerics import multiplied, over, parts
+from ..core.devices import target_device
+from ..core.dispatch import DispatchOptions
 from ..core.kernel import Arrays, Cotangents, Kernel, Run, Types
 from ..core.primitive import register
+from ..core.route import Site, route
 from ..core.sharding import MeshAxes
 from ..core.signature import Result, Signature
 from ..tiling.problems.elementwise import ElementwiseProblem
-
-_LARGE_BYTES = 16 << 20
-"""A smaller gradient reuses memory. XLA then writes it as fast, and can fuse it with others."""
-_SHARED_BYTES = 256 << 10
-"""From about here XLA shares a loop among CPU cores. If they get unequal parts it takes one element
-at a time, which is five to twenty times slower where it converts them or has several norms."""
-_EVEN_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -67,12 +64,8 @@ class NormGrad(_NormDerivative):
         total, x = self._like(types)
         return Signature([total.labels] * 3 + [x.labels], [x])
 
-    def problem(self, types: Types) -> ElementwiseProblem | None:
-        _, total, _, x = types
-        uneven = total.size != 1 and _has_bytes(x, _SHARED_BYTES) and x.shape[0] % _EVEN_PARTS
-        large = uneven or _has_bytes(x, _LARGE_BYTES) or is_slow_to_scale(x)
-        if not (large or self.dispatch.implementation):
-            return None
+    def problem(self, types: Types) -> ElementwiseProblem:
+        x = types[-1]
         norms = tuple(1 if axis in self.axes else x.shape[axis] for axis in range(-x.ndim, 0))
         return ElementwiseProblem((norms, x.shape), x.dtype.itemsize)
 
@@ -119,13 +112,13 @@ class NormTangent(_NormDerivative):
         return [*NormGrad(self.dispatch, self.axes).bind(*cotangents, *residuals), None, None, None]
 
 
-def is_slow_to_scale(x: Any) -> bool:
-    """Whether `NormGrad` should multiply x, though XLA can't then fuse the product."""
-    return x.dtype.itemsize == 2 and _has_bytes(x, _SHARED_BYTES)
-
-
-def _has_bytes(x: Any, least: int) -> bool:
-    return not is_symbolic_dim(x.size) and x.size * x.dtype.itemsize >= least
+def is_slow_to_scale(x: Array) -> bool:
+    """Whether `NormGrad` should multiply x by a scalar, though XLA can't then fuse the product."""
+    if x.dtype.itemsize != 2:
+        return False
+    kernel = NormGrad(DispatchOptions(), tuple(range(-x.ndim, 0)))
+    types = [*[ShapedArray((), np.dtype(np.float32))] * 3, ShapedArray(x.shape, x.dtype)]
+    return route(kernel, types, Site(target_device())).runs_kernel
 
 
 def pull_back(

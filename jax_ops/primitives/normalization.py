@@ -39,9 +39,6 @@ class _Normalizing(Kernel):
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, eps=self.eps)]
 
-    def why_xla_is_faster(self, types: Types) -> str | None:
-        return "a row of one element needs no sum" if has_lone_terms(types[-1], self.axes) else None
-
     def decompose(self, *operands: Array) -> Arrays:
         if has_lone_terms(operands[-1], self.axes):
             return [normalized_alone([*operands], self.eps).astype(operands[-1].dtype)]

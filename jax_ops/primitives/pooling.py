@@ -45,10 +45,6 @@ class Pooling(Spatial):
             shares_operand=types[0].shape != types[-1].shape,
         )
 
-    def _why_unpooled(self) -> str | None:
-        is_identity = all(window.is_identity for window in self.windows)
-        return "each window is one element, so nothing is pooled" if is_identity else None
-
     @property
     def _geometry(self) -> dict[str, object]:
         return {"windows": self.windows, "channels_last": self.channels_last}
@@ -74,9 +70,6 @@ class MaxPool(Pooling):
     def problem(self, types: Types) -> PoolProblem:
         return self._problem(types, self.index_dtype, backward=False)
 
-    def why_xla_is_faster(self, types: Types) -> str | None:
-        return self._why_unpooled()
-
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return run(*operands, index_dtype=self.index_dtype, **self._geometry)
 
@@ -84,7 +77,8 @@ class MaxPool(Pooling):
         if self.index_dtype is not None:
             results = self.bind(*operands)
             return results, results[1:]
-        if self._why_unpooled() and self.dispatch.implementation in (None, "xla"):
+        copies = all(window.is_identity for window in self.windows)
+        if copies and self.dispatch.implementation in (None, "xla"):
             return self.bind(*operands), []
         index_dtype = narrowest_index(self.name, prod(self._inputs))
         y, argmax = MaxPool(self.dispatch, self.channels_last, self.windows, index_dtype).bind(

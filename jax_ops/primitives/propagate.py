@@ -50,11 +50,11 @@ class _Propagation(AlongEdges):
         return self._problem(types, rounds=floats and self.combiner == ADD)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
-        flat = self._edges(operands).flat(self.head_rank)
+        flat = self._flat(operands)
         return [run(flat, combiner=self.combiner).reshape(operands[0].shape)]
 
     def decompose(self, *operands: Array) -> Arrays:
-        flat = self._edges(operands).flat(self.head_rank).with_strays_last()
+        flat = self._flat(operands).with_strays_last()
         messages = where_tied(flat, rows_at(flat.source, flat.senders, flat.weights))
         dtype = _wider(messages.dtype, flat.target.dtype)
         if self.combiner != ADD:
@@ -82,14 +82,12 @@ class _Trilinear(AlongEdges, Product):
     def transposed(self, factor: int, type_: ShapedArray, operands: Any, cotangent: Array) -> Array:
         given = "target" if self.writes_target else "weights"
         edges, wanted = self._edges(operands)._replace(**{given: cotangent}), self.fields[factor]
-        attributes = self.dispatch, self.head_rank
         if wanted == "weights":
-            dot = EdgeDot(*attributes, expects_sorted=self.expects_sorted)
-            return dot.over(edges._replace(weights=None)).astype(type_.dtype)
+            return self._as(EdgeDot).over(edges._replace(weights=None)).astype(type_.dtype)
         if wanted == "source":
-            return Propagate(*attributes).over(edges._replace(source=zeros_of(type_)).reversed())
-        forward = Propagate(*attributes, expects_sorted=self.expects_sorted)
-        return forward.over(edges._replace(target=zeros_of(type_)))
+            reverse = Propagate(self.dispatch, self.head_rank, clamps=(self.clamps[1], self.clamps[0]))
+            return reverse.over(edges._replace(source=zeros_of(type_)).reversed())
+        return self._as(Propagate).over(edges._replace(target=zeros_of(type_)))
 
 
 @register
@@ -117,7 +115,7 @@ class EdgeDot(_Trilinear):
         return self._problem(types)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
-        flat = self._edges(operands).flat(self.head_rank)
+        flat = self._flat(operands)
         dtype = _wider(flat.target.dtype, flat.source.dtype)
         dots = run(
             flat._replace(target=flat.target.astype(dtype), source=flat.source.astype(dtype))
@@ -156,7 +154,7 @@ class PropagateExtreme(_Propagation):
         zeros = zeros_of(jax.typeof(best))
         ties = edges._replace(target=zeros, source=source, **lax.stop_gradient(keys))
 
-        total = Propagate(self.dispatch, self.head_rank, expects_sorted=self.expects_sorted)
+        total = self._as(Propagate)
         counts = total.over(ties._replace(source=None, weights=None))
         shares = cotangents[0].astype(best.dtype) / jnp.maximum(counts, 1)
         total, operands = total.taking(ties)

@@ -140,9 +140,6 @@ class Norm(_SumOfSquares):
     def problem(self, types: Types) -> Problem | None:
         return None if self.broadcasts else super().problem(types)
 
-    def why_xla_is_faster(self, types: Types) -> str | None:
-        return "the norm of one element is its absolute value" if self._is_abs(types) else None
-
     def _is_abs(self, operands: Types | Arrays) -> bool:
         return len(operands) == 1 and numerics.has_lone_terms(operands[0], self.axes[0])
 

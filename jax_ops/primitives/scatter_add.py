@@ -2,25 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.core import ShapedArray
-from jax.export import is_symbolic_dim
 
 from ..common.batches import summed_to
 from ..common.combiners import ADD
-from ..common.indexing import gather_rows, gathered_shape
+from ..common.indexing import gather_nearest_rows, gather_rows, gathered_shape
 from ..core.kernel import Arrays, Cotangents, Run, Types
 from ..core.primitive import register
 from ..core.sharding import MeshAxes, Splits, zeros_of
 from ..core.signature import Signature
 from ..tiling.problems.scatter import ScatterProblem
-from .indexed import Indexed
+from .indexed import AxisLabels, Indexed
 from .scatter import Scatter
-
-_WIDE_ROW_BYTES = 64
-_LARGE_BYTES = 16 << 20
 
 
 @register
@@ -34,7 +31,9 @@ class ScatterAdd(Scatter):
         return self.bind(*operands), self.residuals_among(operands)
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        gather = GatherRows(self.dispatch, self.update_rank, expects_sorted=self.expects_sorted)
+        gather = GatherRows(
+            self.dispatch, self.update_rank, expects_sorted=self.expects_sorted, clamps=self.clamps
+        )
         (of_updates,) = gather.bind(cotangents[0].astype(types[2].dtype), *residuals)
         return [cotangents[0] if self.ref_is_data else None, None, summed_to(types[2], of_updates)]
 
@@ -55,7 +54,7 @@ class ScatterAdd(Scatter):
 @register
 @dataclass(frozen=True)
 class GatherRows(Indexed):
-    """Takes (ref, indices), and gives the row at each index, or zeros if it lies outside."""
+    """Takes (ref, indices), and gives the row at each index."""
 
     name = "scatter_nd_gather"
     key = "gather_rows"
@@ -66,26 +65,21 @@ class GatherRows(Indexed):
         return Signature([ref.labels, indices], [rows])
 
     def problem(self, types: Types) -> ScatterProblem | None:
-        """XLA's gather is as fast for narrow or few rows, and can fuse with what reads them."""
-        problem = self._problem(self._with_rows(types), types[0].dtype.itemsize, gathers=True)
-        if self.dispatch.implementation:
-            return problem
-        if is_symbolic_dim(problem.traffic):
+        if self.clamps:
             return None
-        pays = problem.row_bytes >= _WIDE_ROW_BYTES and problem.traffic >= _LARGE_BYTES
-        return problem if pays else None
+        return self._problem(self._with_rows(types), types[0].dtype.itemsize, gathers=True)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, batch_rank=self._batch_rank(operands[1]))]
 
     def decompose(self, *operands: Array) -> Arrays:
         ref, indices = operands
-        return [gather_rows(ref, indices, self._batch_rank(indices))]
+        gather = gather_nearest_rows if self.clamps else gather_rows
+        return [gather(ref, indices, self._batch_rank(indices))]
 
     def backward(self, types: Types, residuals: Arrays, cotangents: Arrays) -> Cotangents:
-        scatter = ScatterAdd(
-            self.dispatch, self.update_rank, ADD, False, expects_sorted=self.expects_sorted
-        )
+        options = {"expects_sorted": self.expects_sorted, "clamps": self.clamps}
+        scatter = ScatterAdd(self.dispatch, self.update_rank, ADD, False, **options)
         zeros = zeros_of(types[0])
         return [*scatter.bind(zeros, *residuals, *cotangents), None]
 
@@ -103,6 +97,11 @@ class GatherRows(Indexed):
     def local(self, splits: Splits, shards: Arrays, combined: MeshAxes) -> Arrays:
         ref, indices = shards
         return self.bind(ref, self._local_indices(splits, ref, indices))
+
+    def _labels(self, ref: Any, indices: Any) -> AxisLabels:
+        labels = super()._labels(ref, indices)
+        # A shard of the rows would clamp to its own ends, so they stay whole.
+        return labels._replace(rows=(None,) * indices.shape[-1]) if self.clamps else labels
 
     def _with_rows(self, types: Types) -> Types:
         """The types of the scatter that this is the transpose of."""

@@ -58,9 +58,8 @@ class ShareTies(Indexed):
         ref, indices, updates = self._like(types)
         return Signature([*[ref.labels] * (len(types) - 2), indices, updates.labels], [ref])
 
-    def problem(self, types: Types) -> ScatterProblem | None:
-        # The kernel counts in the result's memory, for which 16-bit floats are too narrow.
-        return self._problem(types, result_itemsize=4) if types[0].dtype == np.float32 else None
+    def problem(self, types: Types) -> ScatterProblem:
+        return self._problem(types, result_itemsize=4)
 
     def decompose(self, *operands: Array) -> Arrays:
         return self._shared(

@@ -1,1 +1,1 @@
-"""Rewrites a traced program, so that its windows, scatters and gathers run on our kernels."""
+"""The machinery of `accelerate`. docs/architecture.md has a map of it."""

@@ -1,52 +1,64 @@
-"""What a rule takes and gives. A rule looks at one equation, and replaces it or raises `Left`."""
+"""A rule is a record: which steps it matches, what it emits, and samples that prove both.
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+When a rule pays is not its own knowledge. The rewriter asks `core/route.py` about each kernel that
+the rule emits, and the back end's cost model answers.
+"""
 
-import jax
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal, Var
 
-_FEWEST_ELEMENTS, _FEWEST_INDICES = 4096, 64
+from ..core.dispatch import DispatchOptions
+from .facts import Step, Value
 
-Atom = Var | Literal
-Producers = Mapping[Atom, JaxprEqn]
-"""The equation that computes each variable of the program, where there is one."""
+Sample = Callable[..., Array]
+"""A line of plain JAX. tests/acceleration/test_rules.py passes its arguments by name:
+
+- `images` is (batch, height, width, channels).
+- `table` and `ref` are (rows, width), and `updates` is (edges, width).
+- `senders`, `receivers` and `weights` are (edges,).
+- `read` and `write` are the index modes for a gather and for a scatter.
+"""
+
+
+class Condition(NamedTuple):
+    holds: Callable[[Step], object]
+    """It may assume that the rule's earlier conditions hold."""
+    reason: str
+    """What `explain` says of a step for which it doesn't hold."""
+    near_miss: Sample
+    """A program for which this is the first condition that doesn't hold."""
+    derivative_only: bool = False
+    """Whether only a step that is differentiated needs it."""
+
+
+class Emit(Protocol):
+    """Computes the step on kernels. It is hashable, so that equal steps are traced once."""
+
+    def __call__(self, dispatch: DispatchOptions, /, *operands: Array) -> Array: ...
 
 
 class Replacement(NamedTuple):
-    """`function(attributes, *operands)` has the value of the equation."""
-
-    function: Callable[..., Array]
-    attributes: Hashable
-    operands: Sequence[Atom]
-    absorbed: Sequence[JaxprEqn] = ()
-    """Earlier equations whose work it does too. They are dropped if nothing else reads them."""
+    emit: Emit
+    operands: Sequence[Value]
+    fuses_operand: bool = False
+    """Whether XLA's own step would compute its large operand on the fly."""
 
 
-Rule = Callable[[JaxprEqn, Producers], Replacement]
-
-
-class Left(Exception):
-    """Says why an equation stays as it is."""
-
-
-def producer(atom: Atom, producers: Producers, *names: str) -> JaxprEqn | None:
-    """The equation that computes `atom`, if its primitive has one of these names."""
-    equation = None if isinstance(atom, Literal) else producers.get(atom)
-    return equation if equation and equation.primitive.name in names else None
-
-
-def types_of(atoms: Sequence[Atom]) -> list[Any]:
-    return [atom.aval for atom in atoms]
-
-
-def require_enough_work(elements: int, indices: int | None = None) -> None:
-    if elements < _FEWEST_ELEMENTS or (indices is not None and indices < _FEWEST_INDICES):
-        raise Left("it is too small for a kernel to pay")
-
-
-def require_static_shapes(equation: JaxprEqn) -> None:
-    sizes = [size for type_ in types_of(equation.invars) for size in type_.shape]
-    if any(map(jax.export.is_symbolic_dim, sizes)):
-        raise Left("a kernel can't be planned for symbolic shapes")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rule:
+    name: str
+    family: str
+    """Its name in `accelerate(kernels=...)`."""
+    primitives: tuple[str, ...]
+    absorbs: str | None = None
+    """A primitive whose result must reach the step. Without one the rule is silent, and with one
+    it is that primitive which `explain` lists as left."""
+    conditions: Sequence[Condition]
+    replacement: Callable[[Step], Replacement]
+    operators: tuple[str, ...]
+    """How the names of its kernels begin. Each of those must pay, or the step is left."""
+    samples: Sequence[Sample]
+    """Programs on which it must fire."""

@@ -56,8 +56,9 @@ def _trial(
 ) -> Outcome:
     ours, xla = (jax.jit(partial(function, implementation=name)) for name in (dispatch, "xla"))
     try:
-        if reasons := [choice.reason for choice in explain(ours, *operands) if choice.reason]:
-            return Outcome(fallback=reasons[0])
+        routes = explain(ours, *operands)
+        if routes and all(route.reason for route in routes):
+            return Outcome(fallback=routes[0].reason)
         results, expected = (jax.tree.leaves(f(*operands)) for f in (ours, xla))
         for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
             if difference := _difference(np.asarray(result), np.asarray(wanted), cancels):

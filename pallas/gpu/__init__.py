@@ -5,6 +5,7 @@ from math import prod
 
 from jax.core import ShapedArray
 
+from ...common import costs
 from ...common.backend import Backend, Entry, needing_whole_rows
 from ...common.numerics import is_common
 from ...tiling import Plan
@@ -45,19 +46,19 @@ def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | No
     return _too_large(plan, arrays)
 
 
-_NORMALIZE = Entry(normalization.normalize, needing_whole_rows(_uncommon_or_too_large))
+_NORMALIZE = Entry(normalization.normalize, needing_whole_rows(_uncommon_or_too_large), costs.of_normalize)
 
 BACKEND = Backend(
     "pallas",
     {
         "threshold": Entry(elementwise.threshold, _uncommon_or_too_large),
-        "sum_squares": Entry(reduction.sum_squares, _uncommon_or_too_large),
+        "sum_squares": Entry(reduction.sum_squares, _uncommon_or_too_large, costs.of_sum_squares),
         "normalize": _NORMALIZE,
         "normalize_grad": _NORMALIZE,
-        "pool": Entry(pooling.pool, _too_large_a_pool),
+        "pool": Entry(pooling.pool, _too_large_a_pool, costs.of_pool),
         "pool_grad": Entry(pooling_grad.pool_grad, _too_large_a_pool),
-        "avg_pool": Entry(avg_pooling.avg_pool, _too_large_a_pool),
-        "avg_pool_grad": Entry(avg_pooling.avg_pool_grad, _too_large_a_pool),
+        "avg_pool": Entry(avg_pooling.avg_pool, _too_large_a_pool, costs.of_pool),
+        "avg_pool_grad": Entry(avg_pooling.avg_pool_grad, _too_large_a_pool, costs.of_pool),
         "scatter": Entry(scatter.scatter, _too_large),
         "count_ties": Entry(scatter.count_ties, _too_large),
         "gather_ties": Entry(scatter.gather_ties, _too_large),

@@ -1,0 +1,1 @@
+"""Seeded random programs, timed under `accelerate` and without it."""

@@ -1,0 +1,26 @@
+"""The calls that need no kernel on any device. Each function is a `Cost`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..tiling.problems.pooling import PoolProblem
+from ..tiling.problems.reduction import ReductionProblem
+from .numerics import has_lone_terms
+
+
+def of_pool(problem: PoolProblem, *_: Any) -> str | None:
+    if all(window.is_identity for window in problem.windows):
+        return "each window is one element, so nothing is pooled"
+    return None
+
+
+def of_normalize(problem: ReductionProblem, types: Sequence[Any], *_: Any) -> str | None:
+    axes = tuple(axis for axis, is_reduced in enumerate(problem.reduced) if is_reduced)
+    if has_lone_terms(types[0], axes):
+        return "each row has one element, whose norm is its absolute value"
+    return None
+
+
+def of_sum_squares(problem: Any, types: Sequence[Any], *_: Any) -> str | None:
+    """XLA has no shortcut for a call with several operands, or one that returns its sums too."""
+    return of_normalize(problem, types) if len(types) == 2 else None

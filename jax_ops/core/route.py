@@ -1,0 +1,137 @@
+"""Decides what runs for a kernel call. Lowering, `explain` and `accelerate` all ask `route`."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+
+from ..common.backend import Name
+from ..tiling import Plan, Problem, Profile
+from . import backends
+from .kernel import Kernel, Types
+
+
+class Site(NamedTuple):
+    """Where a call is compiled."""
+
+    device: Profile | str
+    """A profile, or the reason why the device has none."""
+    partitioned: bool = False
+    """Whether the compiler splits this part of the program over several devices."""
+    in_shard_map: bool = False
+    exporting: bool = False
+
+
+@dataclass(frozen=True)
+class Route:
+    """What runs for one kernel call, or for one step that `accelerate` left."""
+
+    operator: str
+    implementation: Name = "xla"
+    reason: str | None = None
+    """Why it falls back to XLA, if it does."""
+    plan: Plan | None = None
+    """None where XLA does the tiling."""
+    backend: str = "xla"
+    compiler: str | None = None
+    """Which of the back end's compilers takes the kernel, if it has several."""
+    decomposes: bool = False
+    """Whether a fused kernel's `decompose` runs."""
+    parts: tuple["Route", ...] = ()
+    """The routes of the kernels in that decomposition, if they have been listed."""
+    partitioned: bool = False
+    """Whether the compiler splits the call, and each shard is then planned afresh."""
+    replaces: str | None = None
+    """The JAX primitive that `accelerate` put this call in place of, if it did."""
+    source: str | None = None
+    """The line of the user's code that made the call, as "file:line"."""
+
+    @property
+    def runs_kernel(self) -> bool:
+        """False for XLA, and for a call with nothing to read, which XLA folds to a constant."""
+        return self.backend != "xla" and bool(self.plan and self.plan.tiles)
+
+
+def route(kernel: Kernel, types: Types, site: Site) -> Route:
+    """Raises NotImplementedError if the call names an implementation that can't serve it."""
+    named, problem = kernel.dispatch.implementation, kernel.problem(types)
+    if named == "xla":
+        found = Route(kernel.name)
+    elif problem is None:
+        found = Route(kernel.name, reason="no back end has a kernel for this step")
+    else:
+        found = _route_of_problem(kernel, problem, types, site)
+        if named and found.reason and not kernel.is_fused:
+            raise NotImplementedError(
+                f"{kernel.name}: implementation={named!r} can't serve this call: {found.reason}"
+            )
+    if found.runs_kernel:
+        return replace(found, partitioned=site.partitioned)
+    return replace(found, decomposes=kernel.is_fused)
+
+
+def _route_of_problem(kernel: Kernel, problem: Problem, types: Types, site: Site) -> Route:
+    def on_xla(reason: str, plan: Plan | None = None) -> Route:
+        return Route(kernel.name, reason=reason, plan=plan)
+
+    options, named = kernel.dispatch, kernel.dispatch.implementation
+    profile = options.profile or site.device
+    if isinstance(profile, str):
+        return on_xla(profile)
+    if named == "native" and profile.backend != "native":
+        return on_xla(f"the native kernels run on CPU only, not on {profile.name}")
+    if any(jax.export.is_symbolic_dim(size) for type_ in types for size in type_.shape):
+        return on_xla("a kernel can't be planned for symbolic shapes")
+    if profile.backend is None:
+        plan = None if kernel.is_fused else problem.plan(profile, options.strategy)
+        return on_xla(f"JAX has no back end for {profile.name}, so this is only a plan", plan)
+    if named == "pallas":
+        profile = backends.load(profile.backend).pallas_stand_in or profile
+    assert profile.backend
+
+    backend = backends.load(profile.backend)
+    if not (entry := backend.kernels.get(kernel.key)):
+        return on_xla(f"the {profile.backend} back end has no kernel for {kernel.name}")
+    plan = problem.plan(profile, options.strategy)
+    compiler = None
+    interpreted = isinstance(site.device, Profile) and site.device.backend != profile.backend
+    if backend.compiler and not interpreted:
+        compiler, why_none = backend.compiler(profile, options.compiler)
+        if not compiler:
+            return on_xla(why_none)
+
+    arrays = [*types, *kernel.signature(types).results]
+    # No kernel runs for an empty plan, so none can refuse it.
+    if plan.tiles and (reason := _why_unsplit(site) or entry.unsupported(plan, arrays)):
+        return on_xla(reason)
+    if not named and site.exporting and (reason := _why_unexportable(compiler, site.device)):
+        return on_xla(reason)
+    if not named and (reason := backend.why_slower(entry, problem, arrays, options.surroundings)):
+        return on_xla(reason)
+    return Route(kernel.name, backend.implementation, None, plan, profile.backend, compiler)
+
+
+def _why_unsplit(site: Site) -> str | None:
+    """Why no kernel can run in a program that the compiler splits, if none can."""
+    if not site.partitioned:
+        return None
+    if site.in_shard_map:
+        return (
+            "this jax.shard_map leaves Auto axes to the compiler, which can't split a kernel there;"
+            " map over all the axes, or make the others Explicit"
+        )
+    if isinstance(site.device, Profile) and site.device.backend == "tpu":
+        cause = "the TPU compiler can't split a kernel"
+    elif site.exporting:
+        cause = "an exported program can't split a kernel"
+    else:
+        return None
+    return f"{cause} over Auto axes; use Explicit axes or jax.shard_map"
+
+
+def _why_unexportable(compiler: str | None, device: Profile | str) -> str | None:
+    if compiler == "triton":
+        return "JAX refuses to export Triton's kernels"
+    if compiler == "mosaic" and not (isinstance(device, Profile) and device.compute_capability):
+        return "the program is exported for an unknown card, which may not run Mosaic's kernels"
+    return None

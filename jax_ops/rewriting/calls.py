@@ -1,0 +1,104 @@
+"""The primitives that hold programs, and how the rewriter gets into each.
+
+Custom derivatives and `shard_map` reach a trace as Python functions, so `trace.py` has those.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
+from jax.sharding import Sharding
+
+from .notes import is_users_file
+
+READS_MEMORY = {
+    "jit": False,
+    "remat2": False,
+    "eval_jaxpr": False,
+    "scan": True,
+    "while": True,
+    "cond": True,
+    "custom_linear_solve": True,
+}
+"""Each primitive whose programs are rewritten, and whether XLA writes their inputs to memory. Into
+the others it fuses the steps outside. Any other program, such as a Pallas kernel, is left alone."""
+
+_SHORT = 8
+"""The most equations in a `jit` that is opened only to learn how its result is made. Most functions
+of `jax.numpy` are such a `jit`."""
+_AUTOMATIC = (True, False, "AUTO", "JAX_EARLY")
+"""The values of `jit`'s `inline` that don't ask to keep the call."""
+
+_primitives: WeakKeyDictionary[Any, frozenset[str]] = WeakKeyDictionary()
+_rewritten: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
+"""JAX knows a compiled program by its identity, so each is rewritten only once."""
+
+
+def can_inline(params: Mapping[str, Any], wanted: Collection[str]) -> bool:
+    """Whether a `jit` inside a staged program is only a function call, and worth opening."""
+    program, inline = params["jaxpr"], params["inline"]
+    shardings = [*params["in_shardings"], *params["out_shardings"]]
+    return (
+        (len(program.eqns) <= _SHORT or _has_any(program, wanted))
+        and not program.consts
+        and getattr(inline, "name", inline) in _AUTOMATIC
+        and not any(isinstance(sharding, Sharding) for sharding in shardings)
+        and not any([*params["donated_invars"], *params["in_layouts"], *params["out_layouts"]])
+        and not params["compiler_options_kvs"]
+    )
+
+
+def inline(params: Mapping[str, Any], arrays: Sequence[Any]) -> list[Any]:
+    jaxpr = params["jaxpr"].jaxpr
+    # The steps of a library's function count as those of the user's line that called it.
+    is_users = is_users_file(jaxpr.debug_info.func_filename or "<unknown>")
+    with jax.named_scope(f"jit({params['name']})"):
+        return jax.core.eval_jaxpr(jaxpr, (), *arrays, propagate_source_info=is_users)
+
+
+def with_programs_rewritten(
+    params: Mapping[str, Any], wanted: Collection[str], watch: Callable[..., Any], key: Hashable
+) -> dict[str, Any]:
+    """Traces each program that has a `wanted` primitive again, as `watch(function, *inputs)`.
+
+    `key` must tell apart the watches that give different programs.
+    """
+
+    def rewritten(value: Any) -> Any:
+        if isinstance(value, tuple) and any(isinstance(v, Jaxpr | ClosedJaxpr) for v in value):
+            return getattr(type(value), "_make", tuple)(map(rewritten, value))
+        if not isinstance(value, Jaxpr | ClosedJaxpr) or not _has_any(value, wanted):
+            return value
+        versions = _rewritten.setdefault(value, {})
+        if key not in versions:
+            versions[key] = _retraced(value, watch)
+        return versions[key]
+
+    return {name: rewritten(value) for name, value in params.items()}
+
+
+def _retraced(program: Any, watch: Callable[..., Any]) -> Any:
+    # Before JAX 0.11 a jaxpr with constants and one without are of two classes.
+    is_closed = isinstance(program, ClosedJaxpr)
+    jaxpr, constants = (program.jaxpr, program.consts) if is_closed else (program, ())
+    evaluate = partial(jax.core.eval_jaxpr, jaxpr, constants)
+    traced = jax.make_jaxpr(lambda *inputs: watch(evaluate, *inputs))(
+        *(variable.aval for variable in jaxpr.invars)
+    )
+    named = traced.jaxpr.replace(debug_info=jaxpr.debug_info)
+    return ClosedJaxpr(named, traced.consts) if is_closed else named
+
+
+def _has_any(program: Any, wanted: Collection[str]) -> bool:
+    return not _primitives_in(program).isdisjoint(wanted)
+
+
+def _primitives_in(program: Any) -> frozenset[str]:
+    if program not in _primitives:
+        inner = (p for equation in program.eqns for p in jaxprs_in_params(equation.params))
+        names = frozenset(equation.primitive.name for equation in program.eqns)
+        _primitives[program] = names.union(*map(_primitives_in, inner))
+    return _primitives[program]

@@ -1,0 +1,61 @@
+"""What `accelerate` leaves in a program for `explain` to read.
+
+A note travels as the name of a scope, since that outlasts `jit`'s cache and every transformation.
+"""
+
+import re
+import sysconfig
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import jax
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn
+
+_PACKAGE = str(Path(__file__).parents[1] / "_").removesuffix("_")
+_LIBRARIES = re.compile(
+    rf"[/\\](site|dist)-packages[/\\]|^(<(frozen|unknown)|{re.escape(_PACKAGE)}"
+    rf"|{re.escape(sysconfig.get_path('stdlib'))})"
+)
+
+# JAX's errors and profiles then point at the user's line, and not at the rewriter's.
+source_info_util.register_exclusion(str(Path(__file__).parent))
+
+
+class Note(NamedTuple):
+    kind: Literal["replaces", "left", "unfused"]
+    """A step is "unfused" if it feeds this one, and a rule could not join the two."""
+    primitive: str
+    reason: str = ""
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return jax.named_scope(f"jax_ops.{self.kind}«{self.primitive}:{self.reason}»")
+
+
+def notes_on(equation: JaxprEqn) -> list[Note]:
+    return _notes_in(equation.source_info.name_stack)
+
+
+def is_noted() -> bool:
+    """Whether the step that is being bound is one that another `accelerate` has seen to."""
+    return bool(_notes_in(source_info_util.current_name_stack()))
+
+
+def _notes_in(scopes: object) -> list[Note]:
+    return [Note(*found) for found in re.findall(r"jax_ops\.(\w+)«(.*?):(.*?)»", str(scopes))]
+
+
+def is_users_file(name: str) -> bool:
+    return not _LIBRARIES.search(name)
+
+
+def source_line(path: Iterable[JaxprEqn]) -> str | None:
+    """The innermost line of the user's own code among nested equations, the outermost first."""
+    for equation in reversed([*path]):
+        traceback = equation.source_info.traceback
+        for frame in traceback.frames if traceback else ():
+            if is_users_file(frame.file_name):
+                return f"{frame.file_name}:{frame.line_num}"
+    return None

@@ -1,0 +1,166 @@
+"""Replaces one step if a rule applies to it and pays, and otherwise leaves it with the reason."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import primitives
+
+from ..common.backend import Surroundings
+from ..core.devices import target_device
+from ..core.dispatch import DispatchOptions
+from ..core.listing import equations_in
+from ..tiling import Profile
+from .facts import Operation, Step, is_downstream_of
+from .notes import Note
+from .rule import Emit, Rule
+from .rules import RULES, WITHOUT_RULES
+from .trace import is_staging
+
+Families = frozenset[str] | None
+"""The families of kernels that the user named. None leaves the choice to the cost model."""
+
+
+class _Call(NamedTuple):
+    """A rule's replacement for a step, apart from its operands."""
+
+    emit: Emit
+    dispatch: DispatchOptions
+    result_type: ShapedArray
+
+
+class _Decision(NamedTuple):
+    notes: Sequence[Note]
+    call: _Call | None = None
+    operands: Sequence[Any] = ()
+
+
+def replace_or_leave(step: Step, families: Families) -> Any:
+    """The step's result."""
+    arrays = [operand.array for operand in step.operands]
+    if step.name in WITHOUT_RULES:
+        with Note("left", step.name, WITHOUT_RULES[step.name]).scope():
+            return step.primitive.bind(*arrays, **step.params)
+    plain = _decide(step, families, differentiated=False)
+    if not jnp.issubdtype(step.result_type.dtype, jnp.inexact):
+        return _carry_out(step.operation, plain, arrays, plain.operands)
+    derived = _decide(step, families, differentiated=True)
+    if not plain.call and not derived.call:
+        # A gather is listed only for its gradient, so the reason that counts is the gradient's.
+        return _carry_out(step.operation, derived if step.name == "gather" else plain, arrays, ())
+    # JAX may differentiate the step long after it is traced, so a custom JVP holds both decisions.
+    # Its functions must not close over tracers.
+    on_plain, on_derived = (
+        partial(_carry_out, step.operation, decision._replace(operands=()))
+        for decision in (plain, derived)
+    )
+    either = jax.custom_jvp(lambda arrays, operands, _: on_plain(arrays, operands))
+    jvp = partial(_jvp, lambda arrays, _, operands: on_derived(arrays, operands))
+    either.defjvp(jvp, symbolic_zeros=True)
+    return either(arrays, plain.operands, derived.operands)
+
+
+def _decide(step: Step, families: Families, differentiated: bool) -> _Decision:
+    """Takes the first rule that applies and pays."""
+    notes = []
+    for rule in RULES:
+        if step.name not in rule.primitives:
+            continue
+        if rule.absorbs and not is_downstream_of(step.operands[-1], rule.absorbs):
+            continue
+        if not (reason := _why_inapplicable(rule, step, families, differentiated)):
+            emit, operands, fuses_operand = rule.replacement(step)
+            around = Surroundings(differentiated, fuses_operand, families is not None)
+            call = _Call(emit, DispatchOptions(surroundings=around), step.result_type)
+            types = tuple(operand.type for operand in operands)
+            settings = jax.sharding.get_abstract_mesh(), jax.enable_x64.value
+            if not (reason := _why_unprofitable(rule, call, types, target_device(), settings)):
+                notes.append(Note("replaces", step.name))
+                return _Decision(notes, call, [operand.array for operand in operands])
+        notes.append(Note("unfused" if rule.absorbs else "left", rule.absorbs or step.name, reason))
+    return _Decision(notes)
+
+
+def _why_inapplicable(rule: Rule, step: Step, families: Families, differentiated: bool) -> str:
+    if families is not None and rule.family not in families:
+        return f'kernels= does not name "{rule.family}"'
+    if any(jax.export.is_symbolic_dim(size) for type_ in step.types for size in type_.shape):
+        return "a kernel can't be planned for symbolic shapes"
+    if any(t.manual_axis_type.unreduced or t.manual_axis_type.reduced for t in step.types):
+        return "no kernel takes reduced or unreduced shards"
+    for condition in rule.conditions:
+        if (differentiated or not condition.derivative_only) and not condition.holds(step):
+            return condition.reason
+    return ""
+
+
+@lru_cache(maxsize=4096)
+def _why_unprofitable(
+    rule: Rule, call: _Call, types: tuple[ShapedArray, ...], device: Profile | str, settings: object
+) -> str:
+    """Asks the route of each kernel in the replacement. `settings` only keys the cache."""
+    assert call.dispatch.surroundings
+    program: Callable[..., Any] = partial(_compute, call)
+    if call.dispatch.surroundings.differentiated:
+        program = partial(_value_and_vjp, program)
+    equations = equations_in(jax.make_jaxpr(program)(*types).jaxpr, device)
+    routes = [r for _, found in equations for r in found if r.operator.startswith(rule.operators)]
+    reasons = [route.reason for route in routes if route.reason]
+    return reasons[0] if reasons else "" if routes else "only its gradient has a kernel"
+
+
+def _value_and_vjp(function: Callable[..., Array], *operands: Array) -> Any:
+    value, pull_back = jax.vjp(function, *operands)
+    return value, pull_back(value)
+
+
+def _carry_out(
+    original: Operation, decision: _Decision, arrays: Sequence[Any], operands: Sequence[Any]
+) -> Array:
+    with ExitStack() as scopes:
+        for note in decision.notes:
+            scopes.enter_context(note.scope())
+        if not decision.call:
+            return original(*arrays)
+        if is_staging():
+            _show_to_checkify(original, *lax.stop_gradient(arrays))
+        return _compute(decision.call, *operands)
+
+
+@partial(jax.jit, static_argnums=0)
+def _show_to_checkify(original: Operation, *arrays: Array) -> None:
+    """Keeps the user's step as dead code, which `checkify` checks and the compiler removes."""
+    original(*arrays)
+
+
+@partial(jax.jit, static_argnums=0)
+def _compute(call: _Call, *operands: Array) -> Array:
+    result, wanted = call.emit(call.dispatch, *operands), call.result_type
+    if jax.typeof(result).sharding.spec != wanted.sharding.spec:
+        result = jax.sharding.reshard(result, wanted.sharding)
+    if jax.typeof(result).weak_type == wanted.weak_type:
+        return result
+    return primitives.convert_element_type_p.bind(
+        result, new_dtype=wanted.dtype, weak_type=wanted.weak_type, sharding=None
+    )
+
+
+def _jvp(function: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Differentiates only in the operands whose tangents are not symbolic zeros."""
+    leaves, structure = jax.tree.flatten(primals)
+    nonzero = {
+        i: tangent
+        for i, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+    }
+
+    def of_some(some: dict[int, Array]) -> Array:
+        return function(*structure.unflatten(some.get(i, x) for i, x in enumerate(leaves)))
+
+    return jax.jvp(of_some, [{i: leaves[i] for i in nonzero}], [nonzero])

@@ -1,0 +1,110 @@
+"""Scatter add, max and min of whole rows."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import GatherScatterMode
+
+from ...common.combiners import ADD, MAX, MIN, Combiner
+from ...core.dispatch import DispatchOptions
+from ...ops.scatter import SCATTER_DTYPES, SUM_DTYPES
+from ...primitives.scatter import Scatter
+from ...primitives.scatter_add import ScatterAdd
+from ..facts import Step, constant, is_in_memory
+from ..rule import Condition, Replacement, Rule
+from .rows import NOT_INT32, NOT_WHOLE_ROWS, Rows, fits_int32, mapped, rows_of, takes_whole_rows
+
+COMBINERS = {f"scatter-{combiner.name}": combiner for combiner in (ADD, MAX, MIN)}
+
+CONDITIONS = [
+    Condition(
+        takes_whole_rows,
+        NOT_WHOLE_ROWS,
+        lambda ref, table, senders, receivers: ref.at[receivers, :9].add(table[:, :9][senders]),
+    ),
+    Condition(
+        fits_int32,
+        NOT_INT32,
+        lambda table, senders, receivers: jax.ops.segment_sum(
+            table[:, 0][senders], receivers, 2**31 - 1
+        ),
+    ),
+    Condition(
+        lambda step: step.types[0].dtype
+        in (SUM_DTYPES if COMBINERS[step.name] == ADD else SCATTER_DTYPES),
+        "no kernel combines numbers of its dtype",
+        lambda table, senders, receivers: jax.ops.segment_sum(
+            (table * 1j)[senders], receivers, len(table)
+        ).imag,
+    ),
+    Condition(
+        # In the other modes it finds the ties with some out-of-range updates and not with others.
+        lambda step: COMBINERS[step.name] == ADD
+        or step.params["mode"] == GatherScatterMode.FILL_OR_DROP,
+        "a kernel follows JAX's derivative of a maximum or minimum only in the mode 'drop'",
+        lambda table, senders, receivers: jax.ops.segment_max(
+            table[senders], receivers, len(table), mode="clip"
+        ),
+        derivative_only=True,
+    ),
+]
+"""What every rule for a scatter needs."""
+
+
+def starts_from_identity(step: Step) -> bool:
+    start = constant(step.operands[0])
+    return start is not None and bool(start == COMBINERS[step.name].identity(step.types[0].dtype))
+
+
+@dataclass(frozen=True)
+class _Scatter:
+    layout: Rows
+    combiner: Combiner
+    ref_is_data: bool
+
+    def __call__(self, dispatch: DispatchOptions, /, *operands: Array) -> Array:
+        (ref, indices, updates), layout = operands, self.layout
+        kernel = (ScatterAdd if self.combiner == ADD else Scatter)(
+            dispatch,
+            len(layout.entries),
+            self.combiner,
+            self.ref_is_data,
+            expects_sorted=layout.is_sorted,
+            clamps=layout.clamps_reads,
+        )
+        every = [True] * len(layout.batch)
+        scatter = mapped(lambda *arrays: kernel.bind(*arrays)[0], every, layout.has_own_indices, every)
+        return scatter(ref, layout.normalized(indices), updates.reshape(layout.values_shape))
+
+
+def _replacement(step: Step) -> Replacement:
+    scatter = _Scatter(rows_of(step), COMBINERS[step.name], not starts_from_identity(step))
+    return Replacement(scatter, step.operands, not is_in_memory(step.operands[2]))
+
+
+RULES = [
+    Rule(
+        name="scatter",
+        family="scatter",
+        primitives=tuple(COMBINERS),
+        conditions=CONDITIONS,
+        replacement=_replacement,
+        operators=tuple(f"scatter_nd_{combiner.name}" for combiner in COMBINERS.values()),
+        samples=[
+            lambda ref, receivers, updates, write: ref.at[receivers].add(updates, mode=write),
+            lambda ref, receivers, updates, write: ref.at[receivers].max(updates, mode=write),
+            lambda ref, receivers, updates, write: jax.ops.segment_sum(
+                updates, receivers, len(ref), mode=write
+            ),
+            lambda ref, receivers, updates: jax.ops.segment_min(updates, receivers, len(ref)),
+            # A constant start that is not the identity takes part in the result.
+            lambda ref, receivers, updates: jnp.ones_like(ref).at[receivers].add(updates),
+            lambda ref, receivers, updates: jnp.ones_like(ref).at[receivers].max(updates),
+            lambda ref, senders, receivers, weights, write: ref.at[senders, receivers].add(
+                weights, mode=write
+            ),
+        ],
+    )
+]
