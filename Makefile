@@ -30,7 +30,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: test demo cortex bench sweep notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
+.PHONY: test demo cortex bench sweep programs notebooks lint wheel test-notebooks test-isa test-gpu-command test-tpu \
 	test-asan test-tsan test-long test-transformations test-large test-sweep \
 	test-install test-newest-python test-gcc test-clang test-compilers test-arm test-wheel
 
@@ -48,6 +48,9 @@ bench: $(VENV)/has-peers $(VENV)/has-demo $(VENV)/has-jax-ops
 
 sweep: $(VENV)/has-peers $(VENV)/has-jax-ops
 	$(RUN) -m benchmarks.sweep $(ARGS)
+
+programs: $(VENV)/has-peers $(VENV)/has-jax-ops
+	$(RUN) -m benchmarks.programs $(ARGS)
 
 notebooks: $(VENV)/has-notebooks $(VENV)/has-jupyter $(VENV)/has-jax-ops
 	PYTHONPATH=$(CURDIR) $(VENV)/bin/jupyter lab notebooks
@@ -74,7 +77,7 @@ test-sweep: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) $(PYTEST) -m slow tests/showcase/test_sweep.py $(ARGS)
 
 # `make test-jax-0.11.2`, `make test-jax-newest`
-test-jax-%: .venv/jax-%/has-quick .venv/jax-%/has-jax-ops
+test-jax-%: .venv/jax-%/has-quick .venv/jax-%/has-frameworks .venv/jax-%/has-jax-ops
 	JAX_PLATFORMS=cpu JAX_OPS_REQUIRE=native .venv/jax-$*/bin/python $(PYTEST) -m quick $(ARGS)
 
 test-isa: $(VENV)/has-test $(VENV)/has-jax-ops
@@ -207,5 +210,5 @@ define dependency_group
 	$$*/bin/python -m pip install -q --group $(1)
 	touch $$@
 endef
-DEPENDENCY_GROUPS := quick test demo peers notebooks jupyter lint cuda-compiler wheel
+DEPENDENCY_GROUPS := quick frameworks test demo peers notebooks jupyter lint cuda-compiler wheel
 $(foreach group,$(DEPENDENCY_GROUPS),$(eval $(call dependency_group,$(group))))

@@ -24,6 +24,7 @@ from .suites.accelerated import ACCELERATED
 from .suites.averages import AVERAGES, EXTREMES
 from .suites.breadth import EAGER, FUSION, GRADIENTS, MODELS, SHAPES, SMALL
 from .suites.graphs import GRAPHS, gpu_graphs
+from .suites.pitfalls import PITFALLS
 from .suites.rules import RULES
 from .suites.targets import CPU_TARGETS, gpu_targets
 from .timing import ROUNDS
@@ -40,6 +41,7 @@ CPU_SECTIONS = [
     FUSION,
     MODELS,
     ACCELERATED,
+    PITFALLS,
 ]
 GPU_SECTIONS = [gpu_targets(), gpu_graphs(), EAGER, FUSION, MODELS, ACCELERATED]
 

@@ -92,7 +92,9 @@ class AcceleratedModule:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """A decorated method, such as one under `eqx.filter_jit`, binds as it would unwrapped."""
         bind = getattr(type(self.__wrapped__), "__get__", None)
-        return _wrap(bind(self.__wrapped__, instance, owner), self._jax_ops_families) if bind else self
+        return (
+            _wrap(bind(self.__wrapped__, instance, owner), self._jax_ops_families) if bind else self
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name not in ("__name__", "__qualname__"):

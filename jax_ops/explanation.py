@@ -126,7 +126,9 @@ def _trace(fn: Callable[..., Any], args: Any) -> Jaxpr:
     arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, _ARRAYS)}
 
     def of_arrays(traced: dict[int, Any]) -> None:
-        fn(*structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves)))
+        # If `fn` is a module, a copy of it takes the writes to its state.
+        copy = jax.tree.map(lambda leaf: leaf, fn)
+        copy(*structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves)))
 
     return jax.make_jaxpr(of_arrays)(arrays).jaxpr
 

@@ -13,8 +13,8 @@ import jax_ops
 from ..case import Case, Contest, Section, times_jax
 from ..networks import Problem
 
-_NO_SLOWER = 0.97
-_TOLERANCE = 1e-2
+NO_SLOWER = 0.97
+TOLERANCE = 1e-2
 """A gradient is a long sum, and a rounding error can tip a relu or change a pool's winner."""
 
 
@@ -32,7 +32,7 @@ def contest(problem: Problem) -> Contest:
         operands=jax.device_put((params, data), shardings),
         ours=lambda *operands, implementation: training_step(jax_ops.accelerate(loss), *operands),
         jax=[partial(training_step, loss)],
-        tolerance=_TOLERANCE,
+        tolerance=TOLERANCE,
         traffic=0,
         has_implementations=False,
     )
@@ -43,11 +43,11 @@ def _networks(module: str) -> Any:
     return import_module(f"..networks.{module}", __package__)
 
 
-def _images(name: str, builder: str, target: float = _NO_SLOWER) -> Case:
+def _images(name: str, builder: str, target: float = NO_SLOWER) -> Case:
     return Case(name, lambda: contest(getattr(_networks("images"), builder)()), times_jax(target))
 
 
-def _graphs(name: str, layer: str, nodes: int, edges: int, target: float = _NO_SLOWER) -> Case:
+def _graphs(name: str, layer: str, nodes: int, edges: int, target: float = NO_SLOWER) -> Case:
     def build() -> Contest:
         graphs = _networks("graphs")
         return contest(graphs.on_graph(getattr(graphs, layer), nodes, edges))

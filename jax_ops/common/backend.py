@@ -18,7 +18,7 @@ class Surroundings(NamedTuple):
     fuses_operand: bool
     """Whether XLA would compute the step's large operand on the fly. A kernel needs it written."""
     requested: bool
-    """Whether the user named this family of kernels, which then runs whatever it costs."""
+    """Whether the user named this family of kernels. It then runs as if it were called by name."""
 
 
 Refusal = Callable[[Any, Sequence[Any]], str | None]
@@ -65,7 +65,7 @@ class Backend:
         self, entry: Entry, problem: Problem, types: Sequence[Any], around: Surroundings | None
     ) -> str | None:
         if around and around.requested:
-            return None
+            around = None
         if around and not self.is_timed:
             return 'the kernels have not been timed on this device; kernels="all" tries them'
         return entry.slower(problem, types, around)

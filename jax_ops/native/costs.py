@@ -1,4 +1,9 @@
-"""When XLA is faster than a C++ kernel. Each function is a `Cost`."""
+"""The CPU's cost model: when XLA is faster than a C++ kernel. Each function is a `Cost`.
+
+The limits for `accelerate` are from about 800 programs of `python -m benchmarks.programs`, with the
+kernels forced, on two Zen 3 cores. A speed-up below is that of a whole program. Each limit lies
+where the losses end and not where the gains begin, since a gain that is missed harms no one.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,6 +15,9 @@ from ..tiling.problems.edges import EdgeProblem
 from ..tiling.problems.elementwise import ElementwiseProblem
 from ..tiling.problems.pooling import PoolProblem
 from ..tiling.problems.scatter import ScatterProblem
+from ..tiling.window import Window
+
+_TOO_SMALL = "it is too small for a kernel to pay"
 
 _FRESH_BYTES = 16 << 20
 """A smaller result reuses freed memory, and XLA then writes it as fast as a kernel does. A larger
@@ -22,6 +30,27 @@ _EVEN_PARTS = 8
 """A first axis that this divides gives equal parts to 2, 4 or 8 cores."""
 _WIDE_ROW_BYTES = 64
 """XLA gathers rows that are narrower than a cache line as fast as the kernel."""
+
+_FEWEST_POOLED = 1 << 12
+"""Elements. A smaller pool takes a few microseconds either way."""
+_NARROW_CHANNELS = 8
+"""XLA pools in vectors of channels. With fewer than this the kernel gains 1.1 to 10 times."""
+_LEAST_READS, _LEAST_READS_IF_FUSED = 2, 4
+"""How many windows must read each element for a pool of wide channels to pay without a gradient.
+Windows that don't overlap run at memory speed in XLA too (0.7 to 1.4). If XLA would fuse the
+producer, the kernel must also repay writing the input."""
+
+_FEWEST_COMBINED = 1 << 20
+"""Elements of updates or messages. Fewer stay in the cache, where XLA's plain loop beats sorting
+and waking the other cores (0.5 to 1.4)."""
+_FEWEST_SUMMED = 1 << 22
+"""The same for a scatter of 32-bit or 64-bit sums, which gains only from the other cores."""
+_LEAST_DEGREE, _LEAST_DEGREE_OF_SUMS = 2, 4
+"""Entries for each row. A kernel writes every row of a fresh result, where XLA can add a few rows
+into a table that it already has. With less than one entry a row, programs ran at 0.3 to 1.3."""
+_LEAST_WIDTH, _LEAST_WIDTH_OF_SUMS, _LEAST_WIDTH_OF_MESSAGES = 4, 32, 16
+"""Narrower rows cost more in handling their indices than in arithmetic: messages of one float ran
+at 0.2 to 1.3. The first is for work that XLA is slow at, which is maxima and 16-bit sums."""
 
 
 def of_norm_grad(problem: ElementwiseProblem, *_: Any) -> str | None:
@@ -39,13 +68,60 @@ def of_gather(problem: ScatterProblem, _: Sequence[Any], around: Surroundings | 
     return None
 
 
-def of_pool(problem: PoolProblem, types: Sequence[Any], around: Surroundings | None) -> str | None:
-    return costs.of_pool(problem)
-
-
-def of_scatter(problem: ScatterProblem, types: Sequence[Any], around: Surroundings | None) -> str | None:
+def of_pool(problem: PoolProblem, _: Sequence[Any], around: Surroundings | None) -> str | None:
+    if (reason := costs.of_pool(problem)) or not around:
+        return reason
+    if (elements := prod(problem.input_shape)) < _FEWEST_POOLED:
+        return _TOO_SMALL
+    # XLA's gradient of a maximum is a scatter, 1.3 to 20 times as slow as the kernels at any shape.
+    if problem.index_itemsize:
+        return None
+    windows = [w for w in problem.windows if isinstance(w, Window) and w.size > 1]
+    if len(windows) < 2:
+        return "XLA is as fast at a window along one axis"
+    reads = prod(window.size * window.outputs / window.inputs for window in windows)
+    is_fresh = around.fuses_operand and elements * problem.itemsize >= _FRESH_BYTES
+    is_narrow = problem.channels < _NARROW_CHANNELS and problem.itemsize < 8
+    if around.differentiated or (is_narrow and not is_fresh):
+        return None
+    if around.fuses_operand and reads < _LEAST_READS_IF_FUSED:
+        return "XLA fuses the step that makes its input, which a kernel would need written out"
+    if reads < _LEAST_READS:
+        return "without a gradient, XLA is as fast at windows that overlap so little"
     return None
+
+
+def of_scatter(
+    problem: ScatterProblem, types: Sequence[Any], around: Surroundings | None
+) -> str | None:
+    if not around:
+        return None
+    if problem.adds and not _is_16_bit_float(types[0]):
+        return _of_entries(problem, _FEWEST_SUMMED, _LEAST_DEGREE_OF_SUMS, _LEAST_WIDTH_OF_SUMS)
+    # XLA takes three more scatters for the gradient of a maximum, so that pays at any width.
+    width = 1 if around.differentiated and not problem.adds else _LEAST_WIDTH
+    return _of_entries(problem, _FEWEST_COMBINED, _LEAST_DEGREE, width)
 
 
 def of_edges(problem: EdgeProblem, types: Sequence[Any], around: Surroundings | None) -> str | None:
+    if not around:
+        return None
+    if around.fuses_operand and problem.count < _LEAST_DEGREE * problem.source_rows:
+        return "XLA computes only the rows that it gathers, and a kernel needs the whole table"
+    is_quick_in_xla = problem.adds and not _is_16_bit_float(types[0])
+    width = _LEAST_WIDTH_OF_MESSAGES if is_quick_in_xla else _LEAST_WIDTH
+    return _of_entries(problem, _FEWEST_COMBINED, _LEAST_DEGREE, width)
+
+
+def _of_entries(problem: ScatterProblem, elements: int, degree: int, width: int) -> str | None:
+    if problem.count * problem.width < elements:
+        return _TOO_SMALL
+    if problem.count < degree * problem.rows:
+        return f"it has under {degree} indices for each row that a kernel would write"
+    if problem.width < width:
+        return f"XLA is as fast at rows of under {width} numbers"
     return None
+
+
+def _is_16_bit_float(type_: Any) -> bool:
+    return type_.dtype.itemsize == 2 and type_.dtype.kind not in "iu"

@@ -47,10 +47,14 @@ class _Propagation(AlongEdges):
 
     def problem(self, types: Types) -> EdgeProblem:
         floats = bool(jnp.issubdtype(types[0].dtype, jnp.floating))
-        return self._problem(types, rounds=floats and self.combiner == ADD)
+        adds = self.combiner == ADD
+        return self._problem(types, adds=adds, rounds=floats and adds)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         flat = self._flat(operands)
+        if flat.source is not None and flat.source_key is not None:
+            # A 16-bit tangent meets keys that are float32, and a kernel reads both as one dtype.
+            flat = flat._replace(source=flat.source.astype(flat.source_key.dtype))
         return [run(flat, combiner=self.combiner).reshape(operands[0].shape)]
 
     def decompose(self, *operands: Array) -> Arrays:
@@ -85,7 +89,9 @@ class _Trilinear(AlongEdges, Product):
         if wanted == "weights":
             return self._as(EdgeDot).over(edges._replace(weights=None)).astype(type_.dtype)
         if wanted == "source":
-            reverse = Propagate(self.dispatch, self.head_rank, clamps=(self.clamps[1], self.clamps[0]))
+            reverse = Propagate(
+                self.dispatch, self.head_rank, clamps=(self.clamps[1], self.clamps[0])
+            )
             return reverse.over(edges._replace(source=zeros_of(type_)).reversed())
         return self._as(Propagate).over(edges._replace(target=zeros_of(type_)))
 

@@ -42,7 +42,7 @@ class Scatter(Indexed):
         dtype = types[0].dtype
         rounds = self.combiner == ADD and bool(jnp.issubdtype(dtype, jnp.floating))
         traits = {"fresh": not self.ref_is_data, "counts": self.counts, "rounds": rounds}
-        return self._problem(types, dtype.itemsize, **traits)
+        return self._problem(types, dtype.itemsize, adds=self.combiner == ADD, **traits)
 
     def compute(self, run: Run, operands: Arrays) -> Arrays:
         return [run(*operands, batch_rank=self._batch_rank(operands[1]), combiner=self.combiner)]

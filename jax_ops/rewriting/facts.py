@@ -1,6 +1,8 @@
 """What is known of a value: the step that made it, and what follows from that."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +43,8 @@ class Operation(NamedTuple):
         return self.primitive.bind(*arrays, **dict(self.params))
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
     """One primitive that the watched function binds."""
 
     primitive: Primitive
@@ -56,11 +59,11 @@ class Step(NamedTuple):
     def operation(self) -> Operation:
         return Operation(self.primitive, tuple(self.params.items()))
 
-    @property
+    @cached_property
     def types(self) -> list[Any]:
         return [operand.type for operand in self.operands]
 
-    @property
+    @cached_property
     def result_type(self) -> Any:
         return self.primitive.abstract_eval(*self.types, **self.params)[0]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.core import ShapedArray
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import primitives
@@ -21,7 +21,7 @@ from .facts import Operation, Step, is_downstream_of
 from .notes import Note
 from .rule import Emit, Rule
 from .rules import RULES, WITHOUT_RULES
-from .trace import is_staging
+from .shadow import with_shadow
 
 Families = frozenset[str] | None
 """The families of kernels that the user named. None leaves the choice to the cost model."""
@@ -111,8 +111,9 @@ def _why_unprofitable(
         program = partial(_value_and_vjp, program)
     equations = equations_in(jax.make_jaxpr(program)(*types).jaxpr, device)
     routes = [r for _, found in equations for r in found if r.operator.startswith(rule.operators)]
-    reasons = [route.reason for route in routes if route.reason]
-    return reasons[0] if reasons else "" if routes else "only its gradient has a kernel"
+    if not routes:
+        return "a kernel serves only its derivative, and nothing differentiates it"
+    return next((route.reason for route in routes if route.reason), "")
 
 
 def _value_and_vjp(function: Callable[..., Array], *operands: Array) -> Any:
@@ -128,15 +129,15 @@ def _carry_out(
             scopes.enter_context(note.scope())
         if not decision.call:
             return original(*arrays)
-        if is_staging():
-            _show_to_checkify(original, *lax.stop_gradient(arrays))
-        return _compute(decision.call, *operands)
+        return _in_place_of(original, decision.call, arrays, operands)
 
 
-@partial(jax.jit, static_argnums=0)
-def _show_to_checkify(original: Operation, *arrays: Array) -> None:
-    """Keeps the user's step as dead code, which `checkify` checks and the compiler removes."""
-    original(*arrays)
+@partial(jax.jit, static_argnums=(0, 1))
+def _in_place_of(
+    original: Operation, call: _Call, arrays: Sequence[Array], operands: Sequence[Array]
+) -> Array:
+    shadow = original(*arrays)  # First, since `checkify` reports the first error that it meets.
+    return with_shadow(_compute(call, *operands), shadow)
 
 
 @partial(jax.jit, static_argnums=0)

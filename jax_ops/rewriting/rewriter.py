@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, primitives
 
 from ..core.devices import target_device
 from . import calls
@@ -48,10 +48,16 @@ class _Rewriter:
         """JAX may keep a finished trace, and would then take its tracers for leaked ones."""
         self._values.clear()
 
+    def equate(self, staged: Any, value: Any) -> None:
+        if self._is_staging and staged is not value:
+            self._remember(Step(primitives.copy_p, {}, (self._value(value),)), [staged])
+
     def inside(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function if is_noted() else partial(run, self._families, False, function)
 
-    def process(self, primitive: Primitive, arrays: Sequence[Any], params: Mapping[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, arrays: Sequence[Any], params: Mapping[str, Any]
+    ) -> Any:
         name = primitive.name
         is_new = (name in WATCHED or name in calls.READS_MEMORY) and not is_noted()
         if is_new and name == "jit" and self._is_staging and calls.can_inline(params, _WANTED):

@@ -16,7 +16,8 @@ from .facts import Step, Value
 Sample = Callable[..., Array]
 """A line of plain JAX. tests/acceleration/test_rules.py passes its arguments by name:
 
-- `images` is (batch, height, width, channels).
+- `images` is (batch, height, width, channels), and `sharded_images` is that with its batch split
+  over an Explicit axis.
 - `table` and `ref` are (rows, width), and `updates` is (edges, width).
 - `senders`, `receivers` and `weights` are (edges,).
 - `read` and `write` are the index modes for a gather and for a scatter.

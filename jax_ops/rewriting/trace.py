@@ -17,8 +17,13 @@ _in_watch = jax.make_user_context(False)
 
 
 class Observer(Protocol):
-    def process(self, primitive: Primitive, arrays: Sequence[Any], params: Mapping[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, arrays: Sequence[Any], params: Mapping[str, Any]
+    ) -> Any:
         """Gives the primitive's result. It runs under the trace outside the watch."""
+
+    def equate(self, staged: Any, value: Any) -> None:
+        """Learns that JAX has wrapped a value in a tracer, with no primitive."""
 
     def inside(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps a function that JAX will call: a custom derivative's, or a `shard_map`'s body."""
@@ -57,7 +62,9 @@ class _Watch(jax.core.Trace):
         self._weakref = outer._weakref
 
     def stage_value(self, value: Any) -> Any:
-        return self.parent_trace.stage_value(value)
+        staged = self.parent_trace.stage_value(value)
+        self._observer.equate(staged, value)
+        return staged
 
     def process_primitive(self, primitive: Primitive, arrays: Any, params: Any, /) -> Any:
         with set_current_trace(self.parent_trace):

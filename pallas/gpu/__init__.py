@@ -46,7 +46,9 @@ def _too_large_a_pool(plan: PoolPlan, arrays: Sequence[ShapedArray]) -> str | No
     return _too_large(plan, arrays)
 
 
-_NORMALIZE = Entry(normalization.normalize, needing_whole_rows(_uncommon_or_too_large), costs.of_normalize)
+_NORMALIZE = Entry(
+    normalization.normalize, needing_whole_rows(_uncommon_or_too_large), costs.of_normalize
+)
 
 BACKEND = Backend(
     "pallas",

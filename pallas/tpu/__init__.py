@@ -13,7 +13,9 @@ from . import (
     scatter,
 )
 
-_NORMALIZE = Entry(normalization.normalize, needing_whole_rows(limits.of_any_kernel), costs.of_normalize)
+_NORMALIZE = Entry(
+    normalization.normalize, needing_whole_rows(limits.of_any_kernel), costs.of_normalize
+)
 
 BACKEND = Backend(
     "pallas",

@@ -1,5 +1,8 @@
 """Holds a wrapped function to the unwrapped one, which runs none of our code."""
 
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +13,10 @@ from tests.support import whole_numbers
 from tests.transformations.harness import floats_of, of_floats
 
 NODES, EDGES, WIDTH = 40, 1024, 32
-"""A graph that is large enough for its steps to be replaced."""
 IMAGES = (2, 32, 32, 16)
+
+forced = partial(accelerate, kernels="all")
+"""The tests' arrays are too small for a kernel to pay. test_costs.py has the default's choices."""
 
 
 def pool(x):
@@ -64,8 +69,22 @@ def left(function, *arrays, **options):
     return {entry.operator: entry.reason for entry in entries if not entry.replaces}
 
 
+def compiled(function, *arrays, **options):
+    """XLA's optimized program, without the names and source lines that differ between two traces."""
+    text = jax.jit(function, **options).lower(*arrays).compile().as_text()
+    text = re.sub(
+        r", metadata=\{.*?\}(?=,|\n)|%[\w.-]+|[\w.]+(?=: )", "", text[text.index("\n\n") :]
+    )
+    return sorted(line for line in text.splitlines() if " = " in line)
+
+
+def compiled_kernels(function, *arrays):
+    text = jax.jit(function).lower(*arrays).compile().as_text()
+    return re.findall(r'custom_call_target="jax_ops[\w.]*\.(\w+)"', text)
+
+
 def check(function, *arrays, outside=with_vjp):
     """Returns the primitives that were replaced."""
-    fast = outside(accelerate(function))
+    fast = outside(forced(function))
     assert_equal(jax.jit(fast)(*arrays), jax.jit(outside(function))(*arrays))
     return replaced(fast, *arrays)

@@ -1,4 +1,4 @@
-"""Random programs of windows, gathers and scatters. Their data is whole numbers, so ties abound."""
+"""Random programs of windows, gathers and scatters. Their data has ties, and their sums round."""
 
 from functools import partial
 
@@ -12,6 +12,12 @@ from tests.support import whole_numbers
 from .harness import EDGES, NODES, WIDTH
 
 MODES = ("fill", "clip", "promise_in_bounds", None)
+
+
+def values(shape, dtype="float32", seed=0):
+    """Floats are a few fractions, none of which is a short sum of powers of two."""
+    numbers = whole_numbers(shape, dtype, seed)
+    return numbers if dtype == "int32" else (numbers * 0.37 + 0.11).astype(dtype)
 
 
 def pick(random, options):
@@ -31,8 +37,8 @@ def window(random):
     if dtype == "int32" and step != lax.add:
         start = np.iinfo(dtype).min if step == lax.max else np.iinfo(dtype).max
 
-    def per_axis(values, elsewhere):
-        return [elsewhere] * len(before) + list(values) + [elsewhere] * len(after)
+    def per_axis(along, elsewhere):
+        return [elsewhere] * len(before) + list(along) + [elsewhere] * len(after)
 
     sizes = random.integers([2] + [1] * (rank - 1), 5).tolist()
     # JAX can't differentiate a dilated maximum.
@@ -47,7 +53,7 @@ def window(random):
         padding=pick(random, ["SAME", "VALID", pairs]),
         window_dilation=per_axis(random.integers(1, 2 + dilated, rank).tolist(), 1),
     )
-    return function, [whole_numbers(shape, dtype, seed=random.integers(99))]
+    return function, [values(shape, dtype, seed=random.integers(99))]
 
 
 def _indices(random, shape, rows):
@@ -75,7 +81,13 @@ def _scatterer(random, dtype):
     """A function of (ref, indices, updates), which may ignore ref."""
     name, mode = pick(random, ["add", "add", "max", "min"]), pick(random, MODES)
     if random.integers(2):
-        return lambda ref, i, updates: getattr(ref.at[i], name)(updates, mode=mode)
+        fill = pick(random, [None, None, 1])
+
+        def update(ref, i, updates):
+            start = ref if fill is None else jnp.full_like(ref, fill)
+            return getattr(start.at[i], name)(updates, mode=mode)
+
+        return update
 
     def segments(ref, i, updates):
         if i.ndim > 1:  # `jax.ops` takes only a vector of ids.
@@ -89,20 +101,20 @@ def _scatterer(random, dtype):
 
 def gather(random):
     entries, columns = _sizes(random)
-    return _gatherer(random), [whole_numbers((NODES, *columns)), _indices(random, entries, NODES)]
+    return _gatherer(random), [values((NODES, *columns)), _indices(random, entries, NODES)]
 
 
 def scatter(random):
     (entries, columns), dtype = _sizes(random), pick(random, ["float32"] * 3 + ["int32"])
-    function, updates = _scatterer(random, dtype), whole_numbers(entries + columns, dtype, seed=1)
-    ref, indices = whole_numbers((NODES, *columns), dtype), _indices(random, entries, NODES)
+    function, updates = _scatterer(random, dtype), values(entries + columns, dtype, seed=1)
+    ref, indices = values((NODES, *columns), dtype), _indices(random, entries, NODES)
     return function, [ref, indices, updates]
 
 
 def scatter_of_points(random):
     entries, columns = _sizes(random)
     name, mode = pick(random, ["add", "max", "min"]), pick(random, MODES)
-    arrays = [whole_numbers((7, 5, *columns)), whole_numbers(entries + columns, seed=1)]
+    arrays = [values((7, 5, *columns)), values(entries + columns, seed=1)]
     arrays += [_indices(random, entries, 7).astype("i4"), _indices(random, entries, 5).astype("i4")]
     return lambda ref, updates, i, j: getattr(ref.at[i, j], name)(updates, mode=mode), arrays
 
@@ -118,11 +130,11 @@ def message_passing(random):
         return put(ref, receivers, [rows, rows * weights, weights * rows, 2 * rows][weighting])
 
     return function, [
-        whole_numbers((NODES, *columns)),
+        values((NODES, *columns)),
         _indices(random, entries, NODES),
-        whole_numbers((NODES + 9, *columns), seed=1),
+        values((NODES + 9, *columns), seed=1),
         _indices(random, entries, NODES + 9),
-        whole_numbers(shape, seed=2),
+        values(shape, seed=2),
     ]
 
 

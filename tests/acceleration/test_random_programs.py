@@ -1,17 +1,21 @@
 """Wrapping changes no value and no gradient, wherever `grad` and `vmap` stand."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 
-from jax_ops import accelerate
-
-from .harness import assert_equal, floats_of, replaced, with_vjp
+from .harness import assert_equal, floats_of, forced, left, replaced, with_vjp
 from .programs import STEPS, WRAPPERS, batched, pick
 
-_QUICK, _ALL = 14, 420
+_QUICK, _DEFAULT, _ALL = 14, 42, 420
 _LEFT = {310}
 """Its outermost `vmap` shares the table, which puts an axis of entries before the batch's."""
+_EXCUSES = re.compile(
+    "pools numbers of its dtype|only in the mode 'drop'|nothing differentiates it"
+)
+"""For sums of integer windows, the derivative of a clipped maximum, and a gather of a tangent."""
 
 
 def in_float64(function, arrays):
@@ -26,7 +30,9 @@ def in_float64(function, arrays):
 @pytest.mark.parametrize(
     "seed",
     [
-        pytest.param(n, marks=pytest.mark.quick if n < _QUICK else pytest.mark.slow)
+        pytest.param(
+            n, marks=[pytest.mark.quick] * (n < _QUICK) + [pytest.mark.slow] * (n >= _DEFAULT)
+        )
         for n in range(_ALL)
     ],
 )
@@ -52,14 +58,17 @@ def test_random_program(seed):
         return program
 
     place = random.integers(len(layers) + 1)
-    fast = built([*layers[:place], accelerate, *layers[place:]])
-    results = jax.jit(fast)(*arrays)
+    fast = built([*layers[:place], forced, *layers[place:]])
+    results, plain = jax.jit(fast)(*arrays), jax.jit(built(layers))(*arrays)
     try:
-        assert_equal(results, jax.jit(built(layers))(*arrays), unit=1)
+        assert_equal(results, plain, unit=1)
     except AssertionError:
-        # JAX's gradient of a scatter max has errors of 1e-4. Ours shares them only where it runs
-        # JAX's own steps, and must otherwise have the exact answer.
-        assert_equal(results, in_float64(built(layers), arrays), unit=1)
-    is_integer_sum = getattr(function, "keywords", {}).get("computation") is jax.lax.add
-    if differentiable or not is_integer_sum:
-        assert bool(replaced(fast, *arrays)) == (seed not in _LEFT)
+        # JAX's long sums drift, most of all in the gradient of a scatter max, whose terms cancel.
+        # Ours must then be about as near as JAX's to the exact answer.
+        exact = in_float64(built(layers), arrays)
+        for ours, jaxs, wanted in zip(*map(jax.tree.leaves, (results, plain, exact)), strict=True):
+            drift = np.max(np.abs(jaxs - wanted), where=np.isfinite(wanted), initial=0)
+            assert_equal(ours, wanted, unit=1 + 4 * drift / 1e-5)
+    if not replaced(fast, *arrays):
+        reasons = left(fast, *arrays).values()
+        assert reasons and (seed in _LEFT or all(map(_EXCUSES.search, reasons)))

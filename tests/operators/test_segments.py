@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -51,6 +52,20 @@ def test_messages_keep_their_accuracy_in_a_long_segment(backend, width):
     (result,) = segment_sum(data, ids, 1, sources=sources, implementation=backend.dispatch)
     # A chain of 512 terms may all be lost, and no more.
     np.testing.assert_allclose(result, 1 + (count - 1) * 2.0**-25, rtol=0, atol=512 * 2.0**-25)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_tangent_of_a_16_bit_maximum_of_messages(backend, dtype):
+    data, tangent = np.array([[1], [5], [5]], dtype), np.array([[1], [2], [4]], dtype)
+    sources, ids = np.int32([0, 1, 2, 0]), np.int32([0, 0, 0, 1])
+    dispatch = replace(backend.dispatch, checked=False)
+    if not backend.serves(dtype):
+        pytest.skip(f"it has no {dtype}")
+
+    def largest(data):
+        return segment_max(data, ids, 2, sources=sources, implementation=dispatch)
+
+    assert jax.jvp(largest, [data], [tangent])[1].tolist() == [[3], [1]]
 
 
 def test_the_number_of_segments_may_be_left_out_of_an_eager_call():

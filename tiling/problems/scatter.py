@@ -66,6 +66,8 @@ class ScatterProblem(Problem):
     batch: int = 1
     fresh: bool = False
     """Whether ref holds only the combiner's identity, so that a kernel need not read it."""
+    adds: bool = False
+    """Whether it takes sums, and not maxima or minima."""
     rounds: bool = False
     """Whether it adds floats, whose rounding errors must not grow with the number of terms."""
     ranks: bool = False

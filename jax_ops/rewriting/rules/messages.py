@@ -17,7 +17,7 @@ from ...common.edges import Edges, is_under
 from ...common.numerics import sum_dtype
 from ...core.dispatch import DispatchOptions
 from ...primitives.propagate import Propagate, PropagateExtreme
-from ..facts import Step, Value, made_by
+from ..facts import Step, Value, is_in_memory, made_by
 from ..rule import Condition, Replacement, Rule
 from . import scatters
 from .rows import Rows, fits_int32, mapped, rows_of, takes_whole_rows
@@ -169,7 +169,9 @@ def _replacement(scatter: Step) -> Replacement:
         _fill_row(scatter),
     )
     operands = [*scatter.operands[:2], *gather.operands, *([weights] if weights else [])]
-    return Replacement(messages, operands)
+    # A row of fill values is appended to a copy of the table.
+    writes_table = messages.fill is not None or not is_in_memory(gather.operands[0])
+    return Replacement(messages, operands, writes_table)
 
 
 def _sum(messages: Array, receivers: Array, mode: str | None = None) -> Array:

@@ -1,6 +1,7 @@
 """Scatter add, max and min of whole rows."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -32,17 +33,19 @@ CONDITIONS = [
         ),
     ),
     Condition(
-        lambda step: step.types[0].dtype
-        in (SUM_DTYPES if COMBINERS[step.name] == ADD else SCATTER_DTYPES),
+        lambda step: (
+            step.types[0].dtype in (SUM_DTYPES if COMBINERS[step.name] == ADD else SCATTER_DTYPES)
+        ),
         "no kernel combines numbers of its dtype",
-        lambda table, senders, receivers: jax.ops.segment_sum(
-            (table * 1j)[senders], receivers, len(table)
-        ).imag,
+        lambda table, senders, receivers: (
+            jax.ops.segment_sum((table * 1j)[senders], receivers, len(table)).imag
+        ),
     ),
     Condition(
         # In the other modes it finds the ties with some out-of-range updates and not with others.
-        lambda step: COMBINERS[step.name] == ADD
-        or step.params["mode"] == GatherScatterMode.FILL_OR_DROP,
+        lambda step: (
+            COMBINERS[step.name] == ADD or step.params["mode"] == GatherScatterMode.FILL_OR_DROP
+        ),
         "a kernel follows JAX's derivative of a maximum or minimum only in the mode 'drop'",
         lambda table, senders, receivers: jax.ops.segment_max(
             table[senders], receivers, len(table), mode="clip"
@@ -66,17 +69,26 @@ class _Scatter:
 
     def __call__(self, dispatch: DispatchOptions, /, *operands: Array) -> Array:
         (ref, indices, updates), layout = operands, self.layout
-        kernel = (ScatterAdd if self.combiner == ADD else Scatter)(
-            dispatch,
-            len(layout.entries),
-            self.combiner,
-            self.ref_is_data,
-            expects_sorted=layout.is_sorted,
-            clamps=layout.clamps_reads,
-        )
         every = [True] * len(layout.batch)
-        scatter = mapped(lambda *arrays: kernel.bind(*arrays)[0], every, layout.has_own_indices, every)
+        scatter = mapped(partial(self._of_one, dispatch), every, layout.has_own_indices, every)
         return scatter(ref, layout.normalized(indices), updates.reshape(layout.values_shape))
+
+    def _of_one(
+        self, dispatch: DispatchOptions, ref: Array, indices: Array, updates: Array
+    ) -> Array:
+        layout, rank = self.layout, len(self.layout.entries)
+        kind = ScatterAdd if self.combiner == ADD else Scatter
+        options = {"expects_sorted": layout.is_sorted, "clamps": layout.clamps_reads}
+        kernel = kind(dispatch, rank, self.combiner, self.ref_is_data, **options)
+        (result,) = kernel.bind(ref, indices, updates)
+        is_differentiated = dispatch.surroundings and dispatch.surroundings.differentiated
+        if kind is ScatterAdd or not self.ref_is_data or not is_differentiated:
+            return result
+        # The kernel gives no gradient to a NaN in ref. JAX does, in a row that no update reaches.
+        (is_reached,) = Scatter(DispatchOptions("xla"), rank, MAX).bind(
+            jnp.zeros(layout.rows, bool), indices, jnp.ones_like(indices[..., 0], bool)
+        )
+        return jnp.where(jnp.expand_dims(is_reached, range(-len(layout.columns), 0)), result, ref)
 
 
 def _replacement(step: Step) -> Replacement:

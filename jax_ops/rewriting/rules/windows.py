@@ -202,12 +202,12 @@ def _samples(combine: Any) -> list[Sample]:
 
 
 def _tangent(images: Array, combine: Any) -> Array:
-    return jax.jvp(partial(_window, combine=combine), [images], [images[::-1]])[1]
+    return jax.jvp(partial(_window, combine=combine), [images], [images[:, ::-1]])[1]
 
 
 def _gradient(images: Array, combine: Any) -> Array:
     pooled, pull_back = jax.vjp(partial(_window, combine=combine), images)
-    return pull_back(pooled[::-1])[0]
+    return pull_back(pooled[:, ::-1])[0]
 
 
 RULES = [
