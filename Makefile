@@ -74,7 +74,7 @@ test-large: $(VENV)/has-test $(VENV)/has-jax-ops
 	$(RUN) -m pytest -m slow tests/operators $(ARGS)
 
 test-sweep: $(VENV)/has-test $(VENV)/has-jax-ops
-	$(RUN) $(PYTEST) -m slow tests/showcase/test_sweep.py $(ARGS)
+	$(RUN) $(PYTEST) -m slow tests/showcase/test_sweep.py tests/showcase/test_programs.py $(ARGS)
 
 # `make test-jax-0.11.2`, `make test-jax-newest`
 test-jax-%: .venv/jax-%/has-quick .venv/jax-%/has-frameworks .venv/jax-%/has-jax-ops

@@ -66,7 +66,8 @@ def _wrap(fn: Callable[..., Any], families: Families) -> Callable[..., Any]:
     if not inspect.isroutine(fn) or not jax.tree_util.all_leaves([fn]):
         return AcceleratedModule(fn, families)
 
-    @wraps(fn, updated=())
+    # A function's attributes hold marks such as Flax's `compact`. Those of a `jit` would bypass us.
+    @wraps(fn, updated=["__dict__"] if inspect.isfunction(fn) else [])
     def accelerated(*args: Any, **kwargs: Any) -> Any:
         return run(families, True, fn, *args, **kwargs)
 
@@ -96,8 +97,13 @@ class AcceleratedModule:
             _wrap(bind(self.__wrapped__, instance, owner), self._jax_ops_families) if bind else self
         )
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Frameworks find a model's layers with `isinstance`, and would miss these parameters."""
+        return self.__wrapped__.__class__
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name not in ("__name__", "__qualname__"):
+        if name == "__wrapped__":
             raise AttributeError(name)
         value = getattr(self.__wrapped__, name)
         is_method = callable(value) and getattr(value, "__self__", None) is self.__wrapped__
@@ -118,4 +124,4 @@ class AcceleratedModule:
 
     @classmethod
     def tree_unflatten(cls, families: Families, children: Any) -> "AcceleratedModule":
-        return cls(*children, families=families)
+        return cls(children[0], families)

@@ -128,7 +128,7 @@ def _trace(fn: Callable[..., Any], args: Any) -> Jaxpr:
     def of_arrays(traced: dict[int, Any]) -> None:
         # If `fn` is a module, a copy of it takes the writes to its state.
         copy = jax.tree.map(lambda leaf: leaf, fn)
-        copy(*structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves)))
+        copy(*jax.tree.unflatten(structure, [traced.get(*pair) for pair in enumerate(leaves)]))
 
     return jax.make_jaxpr(of_arrays)(arrays).jaxpr
 
@@ -159,9 +159,13 @@ def _replacements(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _leaves(routes: Iterable[Route]) -> Iterator[Route]:
-    """The kernels in a decomposition stand for it. One that has none is listed as XLA's."""
+    """The kernels in a decomposition stand for it. One that has none is plain JAX, which is listed
+    only if the device has a kernel that it could have run on."""
     for route in routes:
-        yield from _leaves(route.parts) if route.parts else [route]
+        if route.parts:
+            yield from _leaves(route.parts)
+        elif not route.decomposes or (route.has_kernel and route.reason):
+            yield route
 
 
 def _notes(entry: Route) -> list[str]:

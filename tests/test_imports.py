@@ -31,6 +31,11 @@ _ALLOWED = {
         "jax_ops.ops",
         "jax_ops.rewriting",
     ),
+    "rewriting/rules": (
+        *_FOUNDATION,
+        *("jax_ops.core.dispatch", "jax_ops.primitives", "jax_ops.ops"),
+        *("jax_ops.rewriting.facts", "jax_ops.rewriting.rule", "jax_ops.rewriting.rules"),
+    ),
     "self_check": (*_JAX, "jaxlib", "jax_ops"),
     "": (*_JAX, "jax_ops", "optax"),
 }

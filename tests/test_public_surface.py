@@ -44,6 +44,7 @@ for rank, layout in {1: "NCW", 2: "NCHW", 3: "NCDHW"}.items():
     }
 FUNCTIONS = {name: f"{own}, implementation=None" for name, own in OPERATORS.items()}
 FUNCTIONS["explain"] = "fn, *args, device=None"
+FUNCTIONS["accelerate"] = "fn"
 
 PROFILE_KEYWORDS = """*, name, backend, strategies, shortcuts=False, cores, bytes_per_core,
     least_shares=2, tiles_per_core=1, scratch_bytes, staged=False, reserved_bytes=0, alignment,
@@ -123,7 +124,9 @@ CALLS = {
 
 def explain_with_gradient(family, device):
     function, *arguments = CALLS[family]
-    return jax_ops.explain(jax.grad(lambda *a: function(*a).sum()), *arguments, device=device)
+    entries = jax_ops.explain(jax.grad(lambda *a: function(*a).sum()), *arguments, device=device)
+    # So small a gradient of a norm is XLA's, and has no plan.
+    return [entry for entry in entries if entry.operator != "euclidean_norm_grad"]
 
 
 def with_parameters(parameters):

@@ -1,4 +1,4 @@
-"""Programs in plain JAX on which a kernel, put in carelessly, is much slower than XLA's own step."""
+"""Programs in plain JAX on which a kernel, put in carelessly, is much slower than XLA."""
 
 from collections.abc import Callable
 from functools import partial

@@ -53,7 +53,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def problem(self, types: Types) -> Problem | None:
-        """What to plan; None for a step that no back end has a kernel for."""
+        """What to plan; None for a step that is plain JAX on every back end."""
 
     @abstractmethod
     def compute(self, run: Run, operands: Arrays) -> Arrays:

@@ -35,7 +35,7 @@ def _walk(jaxpr: Jaxpr, site: Site, outer: Path = ()) -> Iterator[tuple[Path, li
         yield path, _routes_of_call(kernel, types, site) if isinstance(kernel, Kernel) else []
         for inner in jaxprs_in_params(equation.params):
             if equation.primitive.name == "shard_map":
-                mesh = sharding.mesh_of(variable.aval for variable in inner.invars)
+                mesh = sharding.mesh_of(cast(Types, [variable.aval for variable in inner.invars]))
                 yield from _walk(inner, _in_shard_map(site.device, mesh), path)
             else:
                 yield from _walk(inner, site, path)
@@ -55,7 +55,7 @@ def _routes_of_call(kernel: Kernel, types: Types, site: Site) -> list[Route]:
     found = route(kernel, types, site)
     if found.decomposes:
         found = replace(found, parts=tuple(_routes_in(kernel.decompose, types, mesh, site)))
-    return [found]
+    return [found] if kernel.problem(types) or found.parts else []
 
 
 def _routes_in(

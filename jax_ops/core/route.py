@@ -35,6 +35,8 @@ class Route:
     backend: str = "xla"
     compiler: str | None = None
     """Which of the back end's compilers takes the kernel, if it has several."""
+    has_kernel: bool = False
+    """Whether the device's back end has a kernel for it, be that taken or not."""
     decomposes: bool = False
     """Whether a fused kernel's `decompose` runs."""
     parts: tuple["Route", ...] = ()
@@ -55,10 +57,8 @@ class Route:
 def route(kernel: Kernel, types: Types, site: Site) -> Route:
     """Raises NotImplementedError if the call names an implementation that can't serve it."""
     named, problem = kernel.dispatch.implementation, kernel.problem(types)
-    if named == "xla":
+    if named == "xla" or problem is None:
         found = Route(kernel.name)
-    elif problem is None:
-        found = Route(kernel.name, reason="no back end has a kernel for this step")
     else:
         found = _route_of_problem(kernel, problem, types, site)
         if named and found.reason and not kernel.is_fused:
@@ -93,22 +93,22 @@ def _route_of_problem(kernel: Kernel, problem: Problem, types: Types, site: Site
     if not (entry := backend.kernels.get(kernel.key)):
         return on_xla(f"the {profile.backend} back end has no kernel for {kernel.name}")
     plan = problem.plan(profile, options.strategy)
-    compiler = None
+    compiler, reason = None, None
     interpreted = isinstance(site.device, Profile) and site.device.backend != profile.backend
     if backend.compiler and not interpreted:
-        compiler, why_none = backend.compiler(profile, options.compiler)
-        if not compiler:
-            return on_xla(why_none)
+        compiler, reason = backend.compiler(profile, options.compiler)
 
     arrays = [*types, *kernel.signature(types).results]
     # No kernel runs for an empty plan, so none can refuse it.
-    if plan.tiles and (reason := _why_unsplit(site) or entry.unsupported(plan, arrays)):
-        return on_xla(reason)
-    if not named and site.exporting and (reason := _why_unexportable(compiler, site.device)):
-        return on_xla(reason)
-    if not named and (reason := backend.why_slower(entry, problem, arrays, options.surroundings)):
-        return on_xla(reason)
-    return Route(kernel.name, backend.implementation, None, plan, profile.backend, compiler)
+    if plan.tiles:
+        reason = _why_unsplit(site) or reason or entry.unsupported(plan, arrays)
+    if not named and not reason:
+        reason = _why_unexportable(compiler, site) or backend.why_slower(
+            entry, problem, arrays, options.surroundings
+        )
+    if reason:
+        return Route(kernel.name, reason=reason, has_kernel=True)
+    return Route(kernel.name, backend.implementation, None, plan, profile.backend, compiler, True)
 
 
 def _why_unsplit(site: Site) -> str | None:
@@ -129,9 +129,11 @@ def _why_unsplit(site: Site) -> str | None:
     return f"{cause} over Auto axes; use Explicit axes or jax.shard_map"
 
 
-def _why_unexportable(compiler: str | None, device: Profile | str) -> str | None:
+def _why_unexportable(compiler: str | None, site: Site) -> str | None:
+    if not site.exporting or not compiler:
+        return None
     if compiler == "triton":
         return "JAX refuses to export Triton's kernels"
-    if compiler == "mosaic" and not (isinstance(device, Profile) and device.compute_capability):
+    if not (isinstance(site.device, Profile) and site.device.compute_capability):
         return "the program is exported for an unknown card, which may not run Mosaic's kernels"
     return None

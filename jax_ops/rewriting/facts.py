@@ -90,7 +90,7 @@ def is_in_memory(value: Value) -> bool:
 
 
 def is_downstream_of(value: Value, name: str, steps: int = _FARTHEST) -> bool:
-    """Whether a primitive of this name made `value`, or an array of as many rows that it is made of."""
+    """Whether `value` derives from this primitive's result, through arrays of as many rows."""
     if not (step := value.origin) or step.name == name:
         return step is not None
     rows = value.type.shape[:1]

@@ -54,7 +54,7 @@ def is_users_file(name: str) -> bool:
 def source_line(path: Iterable[JaxprEqn]) -> str | None:
     """The innermost line of the user's own code among nested equations, the outermost first."""
     for equation in reversed([*path]):
-        traceback = equation.source_info.traceback
+        traceback: Any = equation.source_info.traceback
         for frame in traceback.frames if traceback else ():
             if is_users_file(frame.file_name):
                 return f"{frame.file_name}:{frame.line_num}"

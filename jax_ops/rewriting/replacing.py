@@ -162,6 +162,8 @@ def _jvp(function: Callable[..., Array], primals: Any, tangents: Any) -> tuple[A
     }
 
     def of_some(some: dict[int, Array]) -> Array:
-        return function(*structure.unflatten(some.get(i, x) for i, x in enumerate(leaves)))
+        return function(
+            *jax.tree.unflatten(structure, [some.get(*pair) for pair in enumerate(leaves)])
+        )
 
     return jax.jvp(of_some, [{i: leaves[i] for i in nonzero}], [nonzero])

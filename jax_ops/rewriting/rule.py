@@ -40,6 +40,8 @@ class Emit(Protocol):
 
     def __call__(self, dispatch: DispatchOptions, /, *operands: Array) -> Array: ...
 
+    def __hash__(self) -> int: ...
+
 
 class Replacement(NamedTuple):
     emit: Emit

@@ -56,9 +56,10 @@ def _trial(
 ) -> Outcome:
     ours, xla = (jax.jit(partial(function, implementation=name)) for name in (dispatch, "xla"))
     try:
-        routes = explain(ours, *operands)
-        if routes and all(route.reason for route in routes):
-            return Outcome(fallback=routes[0].reason)
+        # A gradient's helper that XLA runs for its speed doesn't make the whole call a fallback.
+        routes = [route for route in explain(ours, *operands) if not route.decomposes]
+        if reasons := [route.reason for route in routes if route.reason]:
+            return Outcome(fallback=reasons[0])
         results, expected = (jax.tree.leaves(f(*operands)) for f in (ours, xla))
         for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
             if difference := _difference(np.asarray(result), np.asarray(wanted), cancels):

@@ -70,7 +70,7 @@ def left(function, *arrays, **options):
 
 
 def compiled(function, *arrays, **options):
-    """XLA's optimized program, without the names and source lines that differ between two traces."""
+    """XLA's optimized program, without the names and source lines, which differ between traces."""
     text = jax.jit(function, **options).lower(*arrays).compile().as_text()
     text = re.sub(
         r", metadata=\{.*?\}(?=,|\n)|%[\w.-]+|[\w.]+(?=: )", "", text[text.index("\n\n") :]

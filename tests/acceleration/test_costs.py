@@ -88,7 +88,7 @@ def test_a_large_table_pays_only_while_no_gradient_must_write_it():
 
     arrays = floats(10**6, 64), *ends(50_000)
     assert compiled_kernels(accelerate(bags), *arrays).count("propagate") == 1
-    assert "for each row" in left(step(accelerate(bags)), *arrays)["gather"]
+    assert "propagate" not in compiled_kernels(step(accelerate(bags)), *arrays)
     computed = accelerate(lambda table, *ids: bags(jnp.tanh(table), *ids))
     assert "whole table" in left(computed, *arrays)["gather"]
 

@@ -47,6 +47,7 @@ def test_flax_linen(place):
             return (x**2).mean() + jnp.sin(nn.Embed(NODES, WIDTH)(tokens)).mean()
 
         class Network(nn.Module):
+            @inner
             @nn.compact
             def __call__(self, x):
                 return inner(layers)(x)
@@ -164,10 +165,33 @@ def test_haiku():
     assert check_training(train) == {"reduce_window_max"}
 
 
-def test_keras(monkeypatch, tmp_path):
+@pytest.fixture
+def keras(monkeypatch, tmp_path):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
-    keras = require("keras")
+    return require("keras")
+
+
+def test_a_wrapped_layer_is_among_its_models_parameters(keras):
+    nnx = require("flax.nnx")
+
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = accelerate(keras.layers.Dense(4))
+
+        def call(self, x):
+            return self.dense(x)
+
+    (model := Model())(X)
+    assert [variable.shape for variable in model.trainable_variables] == [(3, 4), (4,)]
+    model = nnx.Module()
+    model.dense = nnx.data(accelerate(nnx.Linear(3, 4, rngs=nnx.Rngs(0))))
+    gradients = nnx.grad(lambda model: model.dense(X).sum())(model)
+    assert [leaf.shape for leaf in jax.tree.leaves(gradients)] == [(4,), (3, 4)]
+
+
+def test_keras(keras):
     layers = keras.layers
 
     def train(wrap):

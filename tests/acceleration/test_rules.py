@@ -1,4 +1,4 @@
-"""One test for every rule's record: its samples fire and equal plain JAX, and its near misses don't."""
+"""A rule's samples fire and equal plain JAX, and its near misses are left with their reasons."""
 
 import inspect
 from functools import partial
@@ -94,7 +94,7 @@ def assert_close(ours, plain, where):
 
 
 def comparable(rule, data, function, arrays, results):
-    """For the value, the JVP and each VJP: where none of the reference's listed differences falls."""
+    """For the value, the JVP and each VJP: the elements outside the documented differences."""
     where = [np.ones(result.shape, bool) for result in results]
     is_derivative = any("select_and" in name for name in primitives(function, *arrays))
     if rule.family == "max_pool" and data == "NaN":

@@ -160,8 +160,9 @@ def test_the_gradient_is_in_range_though_cotangent_over_norm_is_not(backend, axi
 def test_by_default_only_a_large_gradient_takes_a_kernel(backend, rows, axis, kernels):
     gradient = jax.grad(lambda x: euclidean_norm(x, axis).sum())
     x = jax.ShapeDtypeStruct((rows, 2**10), np.float32)
-    names = [entry.operator for entry in explain(gradient, x, device="cpu")]
-    assert names == ["euclidean_norm", "euclidean_norm_grad"][:kernels]
+    entries = explain(gradient, x, device="cpu")
+    assert [entry.operator for entry in entries] == ["euclidean_norm", "euclidean_norm_grad"]
+    assert [bool(entry.reason) for entry in entries] == [False, kernels == 1]
 
 
 def test_the_norm_of_one_element_is_left_to_xla():

@@ -156,11 +156,12 @@ def test_text():
 
     # In and out, double-buffered, 1,000 float32 take 16,000 bytes.
     profile = replace(PROFILES["ascend950"], cores=1, scratch_bytes=16_000)
+    source = f"test_explain.py:{function.__code__.co_firstlineno + 1}"
     assert str(explain(function, VECTOR, device=profile)).splitlines() == [
-        "operator   runs     strategy  shape  tile  tiles  cores   scratch",
-        "threshold  xla [1]  flat      3000   1000      3      1  15.6 KiB",
-        "threshold  xla",
-        "threshold  xla [1]  flat      3000   1000      3      1  15.6 KiB",
+        "operator   runs     source               strategy  shape  tile  tiles  cores   scratch",
+        f"threshold  xla [1]  {source}  flat      3000   1000      3      1  15.6 KiB",
+        f"threshold  xla      {source}",
+        f"threshold  xla [1]  {source}  flat      3000   1000      3      1  15.6 KiB",
         "[1] JAX has no back end for ascend950, so this is only a plan",
     ]
 

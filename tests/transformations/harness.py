@@ -103,7 +103,7 @@ def assert_matches(actual, wanted):
 
 
 def kernels(function, *arrays):
-    return Counter(entry.operator for entry in jax_ops.explain(function, *arrays))
+    return Counter(entry.operator for entry in jax_ops.explain(function, *arrays) if entry.plan)
 
 
 def equations(function, *arrays):

@@ -68,7 +68,7 @@ def test_uneven_shards_of_a_kept_axis_stay_split():
 
     result, lowered = run(mesh_of(AUTO), function, [X], [P()])
     assert_close(result, reference.euclidean_norm(X[:7], 1))
-    assert "operand_layout_constraints={f32[24]" in lowered.compile().as_text()
+    assert "operand_layout_constraints={f32[2,12]" in lowered.compile().as_text()
 
 
 def test_x64_reaches_the_thread_that_compiles():

@@ -79,13 +79,13 @@ def test_differentiated_pool_keeps_argmax_and_not_x(operator, backend):
 
 @pytest.fixture
 def work(monkeypatch):
-    """Each time that JAX traces, lowers or compiles, and that we choose and plan."""
-    events, choose = [], lowering.choose
+    """Each time that JAX traces, lowers or compiles, and that we route and plan."""
+    events, route = [], lowering.route
 
     def listener(event, *_, **__):
         events.append(event.rpartition("/")[2])
 
-    monkeypatch.setattr(lowering, "choose", lambda *call: events.append("plan") or choose(*call))
+    monkeypatch.setattr(lowering, "route", lambda *call: events.append("plan") or route(*call))
     jax.monitoring.register_event_duration_secs_listener(listener)
     yield events
     jax.monitoring.unregister_event_duration_listener(listener)

@@ -37,7 +37,7 @@ def _find_updates(scatter: Step) -> _Updates | None:
     if gather := made_by(updates, "gather"):
         return _Updates(gather)
     if product := made_by(updates, "mul"):
-        # The weights may be gathered too, as a GCN's degrees are, so the larger factor is tried first.
+        # The weights may be gathered too, as a GCN's degrees are, so the larger factor goes first.
         factors = sorted(product.operands, key=lambda factor: -factor.type.size)
         for rows, weights in (factors, factors[::-1]):
             if gather := made_by(rows, "gather"):
