@@ -99,8 +99,10 @@ class AcceleratedModule:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Frameworks find a model's layers with `isinstance`, and would miss these parameters."""
-        return self.__wrapped__.__class__
+        """Keras finds a model's layers with `isinstance`, and would miss these parameters. Those of
+        a pytree are found by flattening, which must see the same class as `type` does."""
+        is_pytree = not jax.tree_util.all_leaves([self.__wrapped__])
+        return type(self) if is_pytree else self.__wrapped__.__class__
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":

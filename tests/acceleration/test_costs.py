@@ -1,6 +1,7 @@
 """What the default replaces. The benchmark shows that these choices pay; nothing here is timed."""
 
 import re
+from importlib import import_module
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import lax
 
 from benchmarks.contests.pitfalls import PROGRAMS
 from jax_ops import accelerate, explain
+from tests.support import require
 
 from .harness import compiled, compiled_kernels, convolve, left, pool, replaced
 
@@ -52,6 +54,18 @@ def test_the_readmes_example_runs_on_the_kernels():
 
     arrays = floats(64, 64), floats(10_000, 64), *ends(100_000)
     assert compiled_kernels(jax.value_and_grad(accelerate(loss)), *arrays).count("propagate") == 2
+
+
+def test_a_graph_convolution_of_jraph_takes_under_half_the_temporary_memory():
+    require("jraph")
+    graphs = import_module("benchmarks.networks.graphs")
+    loss, params, data = graphs.on_graph(graphs.convolution, 100_000, 1_000_000)
+    ours, plain = (
+        jax.jit(jax.value_and_grad(function)).lower(params, *data).compile().memory_analysis()
+        for function in (accelerate(loss), loss)
+    )
+    print("MEM", ours.temp_size_in_bytes, plain.temp_size_in_bytes)
+    assert ours.temp_size_in_bytes < plain.temp_size_in_bytes / 2
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.experimental import sparse
 from jax.sharding import PartitionSpec as P
 
 import jax_ops
 from jax_ops import accelerate, explain
-from tests.support import whole_numbers
+from tests.support import require, whole_numbers
 from tests.transformations.harness import collectives, equations, kernels_in, primitives
 from tests.transformations.meshes import AUTO, EXPLICIT, mesh_of, run
 
@@ -215,6 +214,7 @@ def _from_zero(x):
 
 
 def _sparse_product(x):
+    sparse = require("jax.experimental.sparse")
     matrix = sparse.BCOO((jnp.ones(3), jnp.array([[0, 1], [1, 0], [1, 1]])), shape=(2, 2))
     return matrix @ x.reshape(2, -1)
 

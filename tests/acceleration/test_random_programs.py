@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+from tests.transformations.meshes import EXPLICIT, mesh_of, placed
+
 from .harness import assert_equal, floats_of, forced, left, replaced, with_vjp
 from .programs import STEPS, WRAPPERS, batched, pick
 
@@ -72,3 +74,29 @@ def test_random_program(seed):
     if not replaced(fast, *arrays):
         reasons = left(fast, *arrays).values()
         assert reasons and (seed in _LEFT or all(map(_EXCUSES.search, reasons)))
+
+
+def split_at_one_length(random, arrays):
+    """Shards the first axis of each array that has a length drawn from among theirs."""
+    length = pick(random, [n for array in arrays for n in array.shape if n % 2 == 0] or [None])
+    axes = [array.shape.index(length) if length in array.shape else None for array in arrays]
+    return [jax.P() if axis is None else jax.P(*[None] * axis, "x") for axis in axes]
+
+
+@pytest.mark.parametrize("first", [0, 21])
+def test_random_programs_on_explicit_axes(first):
+    """JAX refuses many such programs. Each of the others must work when it is wrapped."""
+    mesh, compared = mesh_of(EXPLICIT), 0
+    for seed in range(first, first + 21):
+        random = np.random.default_rng(seed)
+        function, arrays = STEPS[seed % len(STEPS)](random)
+        vmap, arrays = batched(random, arrays)
+        arrays = placed(mesh, arrays, split_at_one_length(random, arrays))
+        with jax.set_mesh(mesh):
+            try:
+                wanted = jax.jit(vmap(function))(*arrays)
+            except Exception:
+                continue
+            assert_equal(jax.jit(forced(vmap(function)))(*arrays), wanted, unit=1)
+            compared += 1
+    assert compared >= 4

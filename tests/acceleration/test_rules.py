@@ -152,7 +152,7 @@ def test_a_sample_fires_and_has_jaxs_value_vjp_and_jvp(rule, sample, dtype, mode
 def test_a_near_miss_is_left_with_its_reason(rule, condition):
     function, arrays = with_modes(condition.near_miss, {}), operands(condition.near_miss)
     if "sharded_images" in inspect.signature(condition.near_miss).parameters:
-        arrays = placed(mesh_of(EXPLICIT), arrays, [jax.P("x")])
+        arrays[:1] = placed(mesh_of(EXPLICIT), arrays[:1], [jax.P("x")])
     fast = forced(function)
     needs_derivative = condition.derivative_only or rule.primitives == ("gather",)
     fired, reasons = outcome(rule, partial(vjp, fast) if needs_derivative else fast, arrays)

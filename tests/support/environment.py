@@ -17,7 +17,10 @@ _REQUIRED = os.environ.get("JAX_OPS_REQUIRE")
 
 def require(module):
     """Imports a test dependency. Without it the test skips, or with JAX_OPS_REQUIRE=1 fails."""
-    return importlib.import_module(module) if _REQUIRED == "1" else pytest.importorskip(module)
+    if _REQUIRED == "1":
+        return importlib.import_module(module)
+    # A framework may be installed, and yet fail to import with the newest JAX.
+    return pytest.importorskip(module, exc_type=ImportError)
 
 
 def require_native():

@@ -1,7 +1,9 @@
 """What is special to Auto axes: the compiler's callback, its limits, and what `explain` says."""
 
+import re
 from functools import partial
 from itertools import permutations
+from math import prod
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +34,8 @@ def _needs_kernels():
 def assert_runs_on_shards(lowered, shard):
     """`shard` counts elements. Nothing larger than the result is gathered."""
     assert kernels_in(lowered) == {"native"}
-    assert f"operand_layout_constraints={{f32[{shard}]" in lowered.compile().as_text()
+    shapes = re.findall(r"operand_layout_constraints=\{f32\[(.*?)\]", lowered.compile().as_text())
+    assert shard in [prod(map(int, shape.split(","))) for shape in shapes if shape]
     assert all(size <= len(X) for name, size in collectives(lowered) if name == "all-gather")
 
 

@@ -90,11 +90,15 @@ def _finds_the_same_ties(scatter: Step) -> bool:
     return COMBINERS[scatter.name] == ADD or not is_rounded
 
 
-def _is_unsharded_where_reshaped(scatter: Step) -> bool:
-    """The table may gain a row of fill values, and several axes of entries become one."""
-    gather, layout = _updates(scatter).gather, rows_of(scatter)
-    sharded = any(any(type_.sharding.spec) for type_ in (*scatter.types, *gather.types))
-    return not sharded or (len(layout.entries) == 1 and _fill_row(scatter) is None)
+def _keeps_explicit_shardings(scatter: Step) -> bool:
+    """The replacement merges the axes of entries, may append a row, and maps over the batch."""
+    (gather, _, weights), layout = _updates(scatter), rows_of(scatter)
+    types = [*gather.types, scatter.types[1], *([weights.type] if weights else [])]
+    if not any(any(type_.sharding.spec) for type_ in (*types, *scatter.types)):
+        return True
+    of_batch = {tuple(type_.sharding.spec[: len(layout.batch)]) for type_ in types}
+    agree = len(of_batch) == 1 or not any(map(any, of_batch))
+    return agree and len(layout.entries) == 1 and _fill_row(scatter) is None
 
 
 def _fill_row(scatter: Step) -> Any:
@@ -232,6 +236,13 @@ RULES = [
                 "its maximum or minimum doesn't start from the identity",
                 lambda ref, table, senders, receivers: (
                     jnp.ones_like(ref).at[receivers].max(table[senders])
+                ),
+            ),
+            Condition(
+                _keeps_explicit_shardings,
+                "its operands are sharded in a way that the fused kernel can't follow",
+                lambda sharded_images, senders, receivers: sharded_images.at[:, receivers].add(
+                    2 * sharded_images[:, senders]
                 ),
             ),
         ],

@@ -56,14 +56,18 @@ class _Pool:
         window = dict(zip(names, zip(*self.axes, strict=True), strict=True))
         return {**window, "data_format": "NDHWC", "implementation": self.dispatch}
 
+    @property
+    def _added_axes(self) -> range:
+        return range(self.first, 3 - self.end + 2 * self.first)
+
     def to_3d(self, x: Array) -> Array:
-        ones = (1,) * (3 - self.end + self.first)
-        space, channels = x.shape[self.first : self.end], prod(x.shape[self.end :])
-        return x.reshape(*x.shape[: self.first], *ones, *space, channels)
+        # On Explicit axes, JAX 0.10.2 can't merge some axes and add others in one reshape.
+        merged = x.reshape(*x.shape[: self.end], prod(x.shape[self.end :]))
+        return lax.expand_dims(merged, self._added_axes)
 
     def from_3d(self, y: Array, like: Array) -> Array:
-        space = y.shape[self.first - self.end - 1 : -1]
-        return y.reshape(*like.shape[: self.first], *space, *like.shape[self.end :])
+        y = lax.squeeze(y, self._added_axes)
+        return y.reshape(*y.shape[:-1], *like.shape[self.end :])
 
 
 def _reversed_order(x: Array) -> Array:
@@ -86,7 +90,7 @@ def _max_gradient(pool: _Pool, grad: Array, x: Array) -> Array:
     volume = pool.to_3d(lax.stop_gradient(x))
     _, argmax = max_pool3d_with_argmax(volume, **pool.options)
     sums = max_pool3d_grad_with_argmax(volume, pool.to_3d(grad), argmax, **pool.options)
-    return sums.reshape(x.shape)
+    return pool.from_3d(sums, x)
 
 
 def _max_tangent(pool: _Pool, tangent: Array, x: Array) -> Array:
