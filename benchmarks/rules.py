@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import perf_counter
 
 import jax
+from jax import Array
 
 import jax_ops
 
@@ -19,6 +21,7 @@ Verdict = tuple[list[str], bool]
 
 MOST_GROWTH = 12
 TILES_PER_CORE = 4
+_MOST_COMPILE_RATIO = 1.5
 _HUGE_PAGE = 2 << 20
 
 
@@ -55,6 +58,28 @@ def scratch(build: Callable[[], Contest]) -> Verdict:
         used = max(used, growth - _HUGE_PAGE)
     sizes = (memory.argument_size_in_bytes, used, allowed)
     return [f"{size / 1e6:.2f}" for size in sizes], used <= allowed
+
+
+def deep_compile_time(layer: Callable[..., Array], shape: tuple[int, ...]) -> Verdict:
+    """Of a training step of 50 layers, each `layer(x, weights, senders, receivers)`."""
+
+    def loss(weights: list[Array], x: Array, *edges: Array) -> Array:
+        for matrix in weights:
+            x = layer(x, matrix, *edges)
+        return x.sum()
+
+    def seconds(function: Callable[..., Array]) -> float:
+        jax.clear_caches()
+        began = perf_counter()
+        jax.jit(jax.value_and_grad(function)).lower([weights] * 50, x, edges, edges).compile()
+        return perf_counter() - began
+
+    weights, x = (jax.ShapeDtypeStruct(s, "float32") for s in ((shape[-1],) * 2, shape))
+    edges = jax.ShapeDtypeStruct((10 * shape[0],), "int32")
+    turns = [(seconds(jax_ops.accelerate(loss)), seconds(loss)) for _ in range(3)]
+    ours, plain = map(min, zip(*turns, strict=True))
+    allowed = _MOST_COMPILE_RATIO * plain
+    return [f"{s * 1e3:.0f}" for s in (ours, plain, allowed)], ours <= allowed
 
 
 def compile_time(build: Callable[[], Contest], limit: float, x64: bool = False) -> Verdict:

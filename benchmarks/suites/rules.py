@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+import jax
+from jax import Array
+
 from ..case import Contest
 from ..contests import messages, segments, trees
 from ..contests.derived import with_jvp, with_vjp
@@ -11,7 +14,16 @@ from ..contests.elementwise import relu, threshold_grad
 from ..contests.pooling import Pool
 from ..contests.reduction import l2_loss, norm
 from ..contests.scatter import Updates, into_rows, scatter
-from ..rules import MOST_GROWTH, TILES_PER_CORE, Rule, Verdict, compile_time, growth, scratch
+from ..rules import (
+    MOST_GROWTH,
+    TILES_PER_CORE,
+    Rule,
+    Verdict,
+    compile_time,
+    deep_compile_time,
+    growth,
+    scratch,
+)
 from .targets import LAYOUTS, pool_with_vjp
 
 _OPERATOR_SECONDS, _TREE_SECONDS, _LEAVES = 1, 2, 100
@@ -117,6 +129,25 @@ def _compiles() -> Iterator[tuple[str, Callable[[], Verdict]]]:
         for name, build in _on_trees(dtype):
             trial = partial(compile_time, build, _TREE_SECONDS, x64=dtype == "float64")
             yield f"{name}, {_LEAVES} leaves of {dtype}", trial
+    for name, layer, shape in (
+        ("graph", _graph_layer, (10_000, 64)),
+        ("pooling", _pooling_layer, (4, 32, 32, 64)),
+        ("dense", _dense_layer, (100, 64)),
+    ):
+        yield f"50 {name} layers under accelerate", partial(deep_compile_time, layer, shape)
+
+
+def _graph_layer(x: Array, weights: Array, senders: Array, receivers: Array) -> Array:
+    return jax.nn.relu(jax.ops.segment_sum((x @ weights)[senders], receivers, len(x)))
+
+
+def _pooling_layer(x: Array, weights: Array, *_: Array) -> Array:
+    x = jax.nn.relu(x @ weights)
+    return jax.lax.reduce_window(x, -float("inf"), jax.lax.max, (1, 3, 3, 1), (1,) * 4, "SAME")
+
+
+def _dense_layer(x: Array, weights: Array, *_: Array) -> Array:
+    return x + jax.nn.gelu(jax.nn.standardize(x) @ weights)
 
 
 RULES = [

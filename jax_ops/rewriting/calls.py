@@ -3,15 +3,16 @@
 Custom derivatives and `shard_map` reach a trace as Python functions, so `trace.py` has those.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.sharding import Sharding
 
+from .facts import UNFUSED, Step, made_by
 from .notes import is_users_file
 
 READS_MEMORY = {
@@ -26,6 +27,7 @@ READS_MEMORY = {
 """Each primitive whose programs are rewritten, and whether XLA writes their inputs to memory. Into
 the others it fuses the steps outside. Any other program, such as a Pallas kernel, is left alone."""
 
+_PROGRAM = (Jaxpr, ClosedJaxpr)
 _SHORT = 8
 """The most equations in a `jit` that is opened only to learn how its result is made. Most functions
 of `jax.numpy` are such a `jit`."""
@@ -37,13 +39,26 @@ _rewritten: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 """JAX knows a compiled program by its identity, so each is rewritten only once."""
 
 
-def can_inline(params: Mapping[str, Any], wanted: Collection[str]) -> bool:
-    """Whether a `jit` inside a staged program is only a function call, and worth opening."""
+def has_any(params: Mapping[str, Any], wanted: Collection[str]) -> bool:
+    """Whether a call's programs hold any of these primitives, at any depth."""
+    return any(not _primitives_in(p).isdisjoint(wanted) for p in _programs(params.values()))
+
+
+def is_worth_inlining(step: Step, wanted: Collection[str]) -> bool:
+    """Whether opening a `jit` can tell a rule anything. It makes tracing slower."""
+    if has_any(step.params, wanted):
+        return True
+    return len(step.params["jaxpr"].eqns) <= _SHORT and (
+        has_any(step.params, UNFUSED) or any(made_by(x, "gather") for x in step.operands)
+    )
+
+
+def can_inline(params: Mapping[str, Any]) -> bool:
+    """Whether a `jit` inside a staged program is only a function call."""
     program, inline = params["jaxpr"], params["inline"]
     shardings = [*params["in_shardings"], *params["out_shardings"]]
     return (
-        (len(program.eqns) <= _SHORT or _has_any(program, wanted))
-        and not program.consts
+        not program.consts
         and getattr(inline, "name", inline) in _AUTOMATIC
         and not any(isinstance(sharding, Sharding) for sharding in shardings)
         and not any([*params["donated_invars"], *params["in_layouts"], *params["out_layouts"]])
@@ -60,24 +75,30 @@ def inline(params: Mapping[str, Any], arrays: Sequence[Any]) -> list[Any]:
 
 
 def with_programs_rewritten(
-    params: Mapping[str, Any], wanted: Collection[str], watch: Callable[..., Any], key: Hashable
+    params: Mapping[str, Any], watch: Callable[..., Any], key: Hashable
 ) -> dict[str, Any]:
-    """Traces each program that has a `wanted` primitive again, as `watch(function, *inputs)`.
+    """Traces each of a call's programs again, as `watch(function, *inputs)`.
 
     `key` must tell apart the watches that give different programs.
     """
 
     def rewritten(value: Any) -> Any:
-        if isinstance(value, tuple) and any(isinstance(v, Jaxpr | ClosedJaxpr) for v in value):
+        if isinstance(value, _PROGRAM):
+            versions = _rewritten.setdefault(value, {})
+            if key not in versions:
+                versions[key] = _retraced(value, watch)
+            return versions[key]
+        if _programs([value]):  # The branches of a `cond`, or a linear solve's named tuple.
             return getattr(type(value), "_make", tuple)(map(rewritten, value))
-        if not isinstance(value, Jaxpr | ClosedJaxpr) or not _has_any(value, wanted):
-            return value
-        versions = _rewritten.setdefault(value, {})
-        if key not in versions:
-            versions[key] = _retraced(value, watch)
-        return versions[key]
+        return value
 
     return {name: rewritten(value) for name, value in params.items()}
+
+
+def _programs(values: Iterable[Any]) -> list[Any]:
+    """Those among some parameters. A tuple of programs begins with one."""
+    groups = (value if isinstance(value, tuple) else [value] for value in values)
+    return [p for group in groups if group and isinstance(group[0], _PROGRAM) for p in group if p]
 
 
 def _retraced(program: Any, watch: Callable[..., Any]) -> Any:
@@ -92,13 +113,9 @@ def _retraced(program: Any, watch: Callable[..., Any]) -> Any:
     return ClosedJaxpr(named, traced.consts) if is_closed else named
 
 
-def _has_any(program: Any, wanted: Collection[str]) -> bool:
-    return not _primitives_in(program).isdisjoint(wanted)
-
-
 def _primitives_in(program: Any) -> frozenset[str]:
     if program not in _primitives:
-        inner = (p for equation in program.eqns for p in jaxprs_in_params(equation.params))
+        inner = (p for equation in program.eqns for p in _programs(equation.params.values()))
         names = frozenset(equation.primitive.name for equation in program.eqns)
         _primitives[program] = names.union(*map(_primitives_in, inner))
     return _primitives[program]

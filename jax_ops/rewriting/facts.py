@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 _COPIES = {"pvary", "copy"}
 _SAME_TYPE_COPIES = {"broadcast_in_dim", "convert_element_type"}
 _VIEWS = {"reshape", "squeeze", "stop_gradient", *_COPIES}
-_UNFUSED = {
+UNFUSED = {
     *("dot_general", "conv_general_dilated", "sort", "scan", "while", "cond"),
     *("scatter", "scatter-add", "scatter-max", "scatter-min"),
 }
@@ -86,7 +86,7 @@ def is_in_memory(value: Value) -> bool:
     """False if XLA may fuse the step that makes `value` into its reader, and never write it."""
     while (value := _original(value)).origin and value.origin.name in _VIEWS:
         value = value.origin.operands[0]
-    return value.origin.name in _UNFUSED if value.origin else value.is_input
+    return value.origin.name in UNFUSED if value.origin else value.is_input
 
 
 def is_downstream_of(value: Value, name: str, steps: int = _FARTHEST) -> bool:

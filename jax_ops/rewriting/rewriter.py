@@ -59,21 +59,27 @@ class _Rewriter:
         self, primitive: Primitive, arrays: Sequence[Any], params: Mapping[str, Any]
     ) -> Any:
         name = primitive.name
-        is_new = (name in WATCHED or name in calls.READS_MEMORY) and not is_noted()
-        if is_new and name == "jit" and self._is_staging and calls.can_inline(params, _WANTED):
+        step = None
+        if self._is_staging or name in WATCHED:
+            step = Step(primitive, params, tuple(map(self._value, arrays)))
+        if step and name == "jit" and self._should_inline(step):
             with watching(self):
                 return calls.inline(params, arrays)
 
-        step = Step(primitive, params, tuple(map(self._value, arrays)))
-        if not is_new:
-            results = primitive.bind(*arrays, **params)
-        elif name in WATCHED:
+        if step and name in WATCHED and not is_noted():
             results = replace_or_leave(step, self._families)
-        else:
+        elif name in calls.READS_MEMORY and calls.has_any(params, _WANTED) and not is_noted():
             results = primitive.bind(*arrays, **self._with_programs_rewritten(name, params))
-        if self._is_staging:
+        else:
+            results = primitive.bind(*arrays, **params)
+        if step and self._is_staging:
             self._remember(step, results if primitive.multiple_results else [results])
         return results
+
+    @staticmethod
+    def _should_inline(step: Step) -> bool:
+        is_worthwhile = calls.is_worth_inlining(step, _WANTED)
+        return is_worthwhile and calls.can_inline(step.params) and not is_noted()
 
     def _value(self, array: Any) -> Value:
         if not self._is_staging:
@@ -91,4 +97,4 @@ class _Rewriter:
         in_memory = calls.READS_MEMORY[name] or not self._is_staging
         key = self._families, in_memory, target_device(), jax.enable_x64.value
         watch = partial(run, self._families, in_memory)
-        return calls.with_programs_rewritten(params, _WANTED, watch, key)
+        return calls.with_programs_rewritten(params, watch, key)

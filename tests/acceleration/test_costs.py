@@ -64,7 +64,6 @@ def test_a_graph_convolution_of_jraph_takes_under_half_the_temporary_memory():
         jax.jit(jax.value_and_grad(function)).lower(params, *data).compile().memory_analysis()
         for function in (accelerate(loss), loss)
     )
-    print("MEM", ours.temp_size_in_bytes, plain.temp_size_in_bytes)
     assert ours.temp_size_in_bytes < plain.temp_size_in_bytes / 2
 
 
