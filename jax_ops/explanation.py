@@ -128,7 +128,8 @@ def _trace(fn: Callable[..., Any], args: Any) -> Jaxpr:
     def of_arrays(traced: dict[int, Any]) -> None:
         # If `fn` is a module, a copy of it takes the writes to its state.
         copy = jax.tree.map(lambda leaf: leaf, fn)
-        copy(*jax.tree.unflatten(structure, [traced.get(*pair) for pair in enumerate(leaves)]))
+        merged = [traced.get(i, leaf) for i, leaf in enumerate(leaves)]
+        copy(*jax.tree.unflatten(structure, merged))
 
     return jax.make_jaxpr(of_arrays)(arrays).jaxpr
 

@@ -108,7 +108,9 @@ def _route_of_problem(kernel: Kernel, problem: Problem, types: Types, site: Site
         )
     if reason:
         return Route(kernel.name, reason=reason, has_kernel=True)
-    return Route(kernel.name, backend.implementation, None, plan, profile.backend, compiler, True)
+    return Route(
+        kernel.name, backend.implementation, None, plan, profile.backend, compiler, has_kernel=True
+    )
 
 
 def _why_unsplit(site: Site) -> str | None:

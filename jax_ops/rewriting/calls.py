@@ -14,6 +14,7 @@ from jax.sharding import Sharding
 
 from .facts import UNFUSED, Step, made_by
 from .notes import is_users_file
+from .trace import as_tracer
 
 READS_MEMORY = {
     "jit": False,
@@ -71,7 +72,9 @@ def inline(params: Mapping[str, Any], arrays: Sequence[Any]) -> list[Any]:
     # The steps of a library's function count as those of the user's line that called it.
     is_users = is_users_file(jaxpr.debug_info.func_filename or "<unknown>")
     with jax.named_scope(f"jit({params['name']})"):
-        return jax.core.eval_jaxpr(jaxpr, (), *arrays, propagate_source_info=is_users)
+        results = jax.core.eval_jaxpr(jaxpr, (), *arrays, propagate_source_info=is_users)
+    # A result that is a literal or a NumPy argument must still reach the caller as a JAX array.
+    return list(map(as_tracer, results))
 
 
 def with_programs_rewritten(

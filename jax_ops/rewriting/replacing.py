@@ -90,13 +90,24 @@ def _decide(step: Step, families: Families, differentiated: bool) -> _Decision:
 def _why_inapplicable(rule: Rule, step: Step, families: Families, differentiated: bool) -> str:
     if families is not None and rule.family not in families:
         return f'kernels= does not name "{rule.family}"'
-    if any(jax.export.is_symbolic_dim(size) for type_ in step.types for size in type_.shape):
-        return "a kernel can't be planned for symbolic shapes"
-    if any(t.manual_axis_type.unreduced or t.manual_axis_type.reduced for t in step.types):
-        return "no kernel takes reduced or unreduced shards"
+    if reason := next(filter(None, map(_why_unsupported, step.types)), ""):
+        return reason
     for condition in rule.conditions:
         if (differentiated or not condition.derivative_only) and not condition.holds(step):
             return condition.reason
+    return ""
+
+
+def _why_unsupported(type_: ShapedArray) -> str:
+    """Why no rule can take an operand of this type, if none can."""
+    if any(map(jax.export.is_symbolic_dim, type_.shape)):
+        return "a kernel can't be planned for symbolic shapes"
+    if any(
+        axes.unreduced or axes.reduced for axes in (type_.manual_axis_type, type_.sharding.spec)
+    ):
+        return "no kernel takes reduced or unreduced shards"
+    if jax.dtypes.canonicalize_dtype(type_.dtype, allow_extended_dtype=True) != type_.dtype:
+        return "it has 64-bit numbers, and jax_enable_x64 is off around it"
     return ""
 
 
@@ -162,8 +173,7 @@ def _jvp(function: Callable[..., Array], primals: Any, tangents: Any) -> tuple[A
     }
 
     def of_some(some: dict[int, Array]) -> Array:
-        return function(
-            *jax.tree.unflatten(structure, [some.get(*pair) for pair in enumerate(leaves)])
-        )
+        merged = [some.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, merged))
 
     return jax.jvp(of_some, [{i: leaves[i] for i in nonzero}], [nonzero])

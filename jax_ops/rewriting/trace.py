@@ -48,6 +48,12 @@ def is_staging() -> bool:
         return trace is not None
 
 
+def as_tracer(value: Any) -> Any:
+    """Stages a constant, as JAX does with the result of a call. Its type stays the same."""
+    with take_current_trace() as trace:
+        return value if isinstance(value, jax.core.Tracer) else trace.stage_value(value)
+
+
 def is_program_input(array: Any) -> bool:
     """Whether a value is known to be an argument or a constant of the program that is staged."""
     return not isinstance(array, jax.core.Tracer) or getattr(array, "parent", True) is None

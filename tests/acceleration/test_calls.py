@@ -175,6 +175,29 @@ def test_a_jitted_function_keeps_its_donation_and_static_arguments():
     assert ref.is_deleted()
 
 
+def test_a_jitted_function_returns_jax_arrays_of_the_same_types():
+    inner = jax.jit(lambda table, ids: (table, table[ids], 2.0, np.float16(3)))
+
+    def function(ids):
+        results = inner(np.ones((4, 2), "f4"), ids)
+        assert all(isinstance(result, jax.Array) for result in results)
+        return results
+
+    assert_equal(jax.jit(forced(function))(jnp.arange(3)), function(jnp.arange(3)))
+
+
+def test_x64_may_be_on_for_a_part_of_a_jitted_function():
+    @jax.jit
+    def function(nodes, senders, receivers):
+        with jax.enable_x64():
+            wide = nodes.astype("float64") + 2.0**30
+            sums = convolve(wide, senders, receivers) - convolve(wide - nodes, senders, receivers)
+            return sums.astype("float32")
+
+    for fast in (forced(function), jax.jit(forced(function))):
+        assert_equal(fast(*graph()), convolve(*graph()))
+
+
 def test_effects_happen_once_and_in_order():
     seen, total = [], jax.new_ref(jnp.zeros(()))
 

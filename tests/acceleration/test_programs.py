@@ -366,6 +366,15 @@ def test_a_step_is_replaced_only_on_a_device_whose_kernel_serves_it():
     assert "symbolic" in left(fast, symbolic)["reduce_window_max"]
 
 
+def test_a_table_may_have_a_symbolic_number_of_rows():
+    def bags(table, *edges):
+        return jax.ops.segment_sum(table[edges[0]], edges[1], NODES)
+
+    table = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"n, {WIDTH}"), np.float32)
+    archive = jax.export.export(jax.jit(accelerate(bags)))(table, *graph()[1:])
+    assert_equal(archive.call(*graph()), convolve(*graph()))
+
+
 def test_wrapping_twice_is_wrapping_once():
     once = forced(convolve)
     assert primitives(forced(once), *graph()) == primitives(once, *graph())

@@ -66,7 +66,9 @@ def takes_whole_rows(step: Step) -> bool:
 def fits_int32(step: Step) -> bool:
     """Whether the step has rows and entries, and an int32 can number each over the whole batch."""
     layout = rows_of(step)
-    counts = (prod(layout.batch + axes) for axes in (layout.rows, layout.entries))
+    counts = [prod(layout.batch + axes) for axes in (layout.rows, layout.entries)]
+    if any(map(jax.export.is_symbolic_dim, counts)):  # A table's rows may be, for static messages.
+        return False
     return 0 not in layout.columns and all(0 < count <= MOST_ROWS for count in counts)
 
 
