@@ -12,7 +12,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.sharding import Sharding
 
-from .facts import UNFUSED, Step, made_by
+from .facts import UNFUSED, Step, is_downstream_of
 from .notes import is_users_file
 from .trace import as_tracer
 
@@ -50,7 +50,9 @@ def is_worth_inlining(step: Step, wanted: Collection[str]) -> bool:
     if has_any(step.params, wanted):
         return True
     return len(step.params["jaxpr"].eqns) <= _SHORT and (
-        has_any(step.params, UNFUSED) or any(made_by(x, "gather") for x in step.operands)
+        has_any(step.params, UNFUSED)
+        # A gather's product with weights passes through more such calls on its way to a scatter.
+        or any(is_downstream_of(operand, "gather", steps=2) for operand in step.operands)
     )
 
 

@@ -93,7 +93,7 @@ def is_downstream_of(value: Value, name: str, steps: int = _FARTHEST) -> bool:
     """Whether `value` derives from this primitive's result, through arrays of as many rows."""
     if not (step := value.origin) or step.name == name:
         return step is not None
-    rows = value.type.shape[:1]
+    rows = getattr(value.type, "shape", ())[:1]
     alike = (x for x in step.operands if getattr(x.type, "shape", ())[:1] == rows)
     return steps > 0 and any(is_downstream_of(x, name, steps - 1) for x in alike)
 

@@ -56,6 +56,14 @@ def test_the_readmes_example_runs_on_the_kernels():
     assert compiled_kernels(jax.value_and_grad(accelerate(loss)), *arrays).count("propagate") == 2
 
 
+def test_weighted_messages_are_fused_under_a_gradient():
+    def attend(nodes, weights, senders, receivers):
+        return jax.ops.segment_sum(nodes[senders] * weights, receivers, len(nodes))
+
+    arrays = floats(10_000, 4, 16), floats(100_000, 4, 1), *ends(100_000)
+    assert compiled_kernels(step(accelerate(attend)), *arrays).count("propagate") == 2
+
+
 def test_a_graph_convolution_of_jraph_takes_under_half_the_temporary_memory():
     require("jraph")
     graphs = import_module("benchmarks.networks.graphs")
