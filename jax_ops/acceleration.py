@@ -35,8 +35,8 @@ def accelerate(
 
     Returns:
       A function with fn's signature, effects, values and gradients, but for the rounding of sums
-      and a few cases at NaN or infinity, which docs/reference.md lists. It is fastest with `grad`
-      and `jit` around it.
+      and a few cases at NaN or infinity, which docs/accelerate.md lists. It is fastest with
+      `grad` and `jit` around it.
 
     Examples:
       >>> def largest(x):

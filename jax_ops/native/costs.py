@@ -21,7 +21,7 @@ _TOO_SMALL = "it is too small for a kernel to pay"
 
 _FRESH_BYTES = 16 << 20
 """A smaller result reuses freed memory, and XLA then writes it as fast as a kernel does. A larger
-one is mapped afresh, which a kernel does 2 to 4 times as fast by asking for huge pages."""
+one is mapped afresh, and a kernel writes that faster, since it asks for huge pages."""
 _SHARED_LOOP_BYTES = 256 << 10
 """From about this size XLA shares a loop among the cores. If they get unequal parts it takes one
 element at a time, which is 5 to 20 times slower where it converts 16-bit floats or has several
@@ -73,7 +73,7 @@ def of_pool(problem: PoolProblem, _: Sequence[Any], around: Surroundings | None)
         return reason
     if (elements := prod(problem.input_shape)) < _FEWEST_POOLED:
         return _TOO_SMALL
-    # XLA's gradient of a maximum is a scatter, 1.3 to 20 times as slow as the kernels at any shape.
+    # XLA's gradient of a maximum is a scatter. No program lost to it, and most gained 2 or more.
     if problem.index_itemsize:
         return None
     windows = [w for w in problem.windows if isinstance(w, Window) and w.size > 1]
